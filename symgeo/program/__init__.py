@@ -1,0 +1,1 @@
+"""Straight-line programs: the one representation that formulas are derived on and printed from."""

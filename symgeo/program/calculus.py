@@ -1,0 +1,146 @@
+"""Substitution and differentiation on expression graphs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from symgeo.program.functions import PARTIALS, call, where
+from symgeo.program.graph import (
+    Node,
+    Scalar,
+    Tensor,
+    Term,
+    add,
+    is_zero,
+    multiply,
+    ordered_nodes,
+    tensor,
+    variables,
+)
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _flat(values: Any) -> list[Any]:
+    return list(tensor(values).ravel())
+
+
+def _shaped(values: list[Scalar], shape: tuple[int, ...]) -> Any:
+    return tensor(values).reshape(shape) if shape else values[0]
+
+
+class Function:
+    """A Python function of arrays, run once on variables, to be replayed and differentiated."""
+
+    def __init__(self, function: Callable[..., Any], *shapes: tuple[int, ...]) -> None:
+        arguments = [variables(shape)[()] for shape in shapes]
+        self._inputs = [[term.node for term in _flat(argument)] for argument in arguments]
+        result = tensor(function(*arguments))
+        self._shape = result.shape
+        self._outputs = _flat(result)
+        self._nodes = [node for node in ordered_nodes(self._outputs) if node.op != "input"]
+
+    def __call__(self, *arguments: Any) -> Any:
+        read = self._replay(arguments)
+        return _shaped([read(output) for output in self._outputs], self._shape)
+
+    def _replay(self, arguments: tuple[Any, ...]) -> Callable[[Scalar], Scalar]:
+        values: dict[Node, Scalar] = {}
+        for nodes, argument in zip(self._inputs, arguments, strict=True):
+            values.update(zip(nodes, _flat(argument), strict=True))
+
+        def read(value: Scalar) -> Scalar:
+            if isinstance(value, Term) and value.node in values:
+                found = values[value.node]
+                return found if value.scale == 1 else multiply(found, value.scale)
+            return value
+
+        for node in self._nodes:
+            values[node] = call(node.op, *map(read, node.args))
+        return read
+
+    def _partials(self, read: Callable[[Scalar], Scalar]) -> Callable[[Node], tuple[Any, ...]]:
+        @functools.cache
+        def partials(node: Node) -> tuple[Any, ...]:
+            rule = PARTIALS.get(node.op)
+            return rule(read(Term(1.0, node)), *map(read, node.args)) if rule else ()
+
+        return partials
+
+    def push(self, x: Tensor, directions: Any) -> Tensor:
+        """The derivatives at x along each row of `directions` (forward mode)."""
+        read = self._replay((x,))
+        partials = self._partials(read)
+        rows = [self._push_one(direction, read, partials) for direction in directions]
+        return tensor(rows).reshape(len(rows), *self._shape)
+
+    def _push_one(
+        self, direction: Tensor, read: Callable[..., Any], partials: Callable[..., Any]
+    ) -> list[Scalar]:
+        rates = {n: d for n, d in zip(self._inputs[0], direction, strict=True) if not is_zero(d)}
+
+        def rate(value: Scalar) -> Scalar:
+            if isinstance(value, Term) and value.node in rates:
+                return multiply(rates[value.node], value.scale)
+            return 0.0
+
+        for node in self._nodes:
+            steps = [rate(arg) for arg in node.args]
+            if not any(steps):
+                continue
+            total: Scalar = 0.0
+            if node.op == "where":
+                total = where(read(node.args[0]), *steps[1:])
+            for partial, step in zip(partials(node), steps, strict=False):
+                if step:
+                    total = add(total, multiply(partial, step))
+            rates[node] = total
+        return [rate(output) for output in self._outputs]
+
+    def pull(self, x: Tensor, weights: Any) -> Tensor:
+        """The gradient at x of the outputs' sum with constant `weights` (reverse mode)."""
+        if any(node.op == "where" for node in self._nodes):
+            # Going backwards would multiply the branch not taken, which may be NaN, by zero.
+            rows = self.push(x, np.eye(len(x))).reshape(len(x), -1)
+            return rows @ tensor(weights).ravel()
+        partials = self._partials(self._replay((x,)))
+        sums: dict[Node, Scalar] = {}
+
+        def credit(value: Scalar, amount: Scalar) -> None:
+            if isinstance(value, Term):
+                sums[value.node] = add(sums.get(value.node, 0.0), multiply(amount, value.scale))
+
+        for output, weight in zip(self._outputs, _flat(weights), strict=True):
+            credit(output, weight)
+        for node in reversed(self._nodes):
+            if sums.get(node):
+                for arg, partial in zip(node.args, partials(node), strict=False):
+                    credit(arg, multiply(partial, sums[node]))
+        return tensor([sums.get(node, 0.0) for node in self._inputs[0]])
+
+
+def derivatives(function: Callable[[Tensor], Any], x: Tensor, directions: Any) -> Tensor:
+    """The derivatives of `function` at x, one for each row of `directions`."""
+    return Function(function, x.shape).push(x, directions)
+
+
+def gradient(function: Callable[[Tensor], Any], x: Tensor, weights: Any = 1.0) -> Tensor:
+    """The gradient at x of `function`, or of its outputs' sum with constant `weights`."""
+    return Function(function, x.shape).pull(x, weights)
+
+
+def traced(method: Method) -> Method:
+    """Derive a method's formula once for each object, and replay it on later calls."""
+
+    @functools.wraps(method)
+    def replay(self: Any, *arguments: Any) -> Any:
+        known = self.__dict__.setdefault("_traced", {})
+        if method not in known:
+            known[method] = Function(functools.partial(method, self), *map(np.shape, arguments))
+        return known[method](*arguments)
+
+    return cast(Method, replay)

@@ -1,0 +1,119 @@
+"""The elementary functions that programs may call, with their derivatives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy
+
+from symgeo.program.graph import Scalar, Term, add, intern, multiply, reciprocal
+
+COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="}
+CONNECTIVES = {"logical_and": "&", "logical_or": "|"}
+# Irrational constants stay nodes, so that formulas for people can show them exactly.
+CONSTANTS = {"pi": math.pi, "e": math.e}
+
+
+def numeric(op: str) -> Callable[..., Any]:
+    """The NumPy function that carries out `op`."""
+    return scipy.special.erf if op == "erf" else getattr(np, op)
+
+
+def call(op: str, *args: Any) -> Any:
+    """Apply `op`, and work it out now if its arguments are constants."""
+    if op == "add":
+        return add(*args)
+    if op == "multiply":
+        return multiply(*args)
+    if op == "reciprocal":
+        return reciprocal(*args)
+    if op == "where":
+        return where(*args)
+    if op == "sqrt":
+        return sqrt(*args)
+    if op in CONNECTIVES and not all(isinstance(arg, Term) for arg in args):
+        known, other = sorted(args, key=lambda arg: isinstance(arg, Term))
+        return other if bool(known) == (op == "logical_and") else known
+    if args and not any(isinstance(arg, Term) for arg in args):
+        return float(numeric(op)(*map(float, args)))
+    return Term(1.0, intern(op, *args))
+
+
+def sqrt(value: Scalar) -> Any:
+    if not isinstance(value, Term):
+        return float(np.sqrt(value))
+    node = value.node
+    if value.scale > 0 and node.op == "multiply":
+        first, second = node.args
+        if getattr(first, "node", None) is getattr(second, "node", None):
+            return math.sqrt(value.scale) * call("abs", first)
+    return Term(1.0, intern("sqrt", value))
+
+
+def where(condition: Scalar, yes: Scalar, no: Scalar) -> Any:
+    if not isinstance(condition, Term):
+        return yes if condition else no
+    if not isinstance(yes, Term) and yes == no:
+        return yes
+    return Term(1.0, intern("where", condition, yes, no))
+
+
+def less(a: Scalar, b: Scalar) -> Any:
+    return call("less", a, b)
+
+
+def maximum(a: Scalar, b: Scalar) -> Any:
+    return call("maximum", a, b)
+
+
+def minimum(a: Scalar, b: Scalar) -> Any:
+    return call("minimum", a, b)
+
+
+def exp(value: Scalar) -> Any:
+    return call("exp", value)
+
+
+def log(value: Scalar) -> Any:
+    return call("log", value)
+
+
+def absolute(value: Scalar) -> Any:
+    return call("abs", value)
+
+
+def _either(first_wins: Scalar) -> tuple[Scalar, Scalar]:
+    return where(first_wins, 1.0, 0.0), where(first_wins, 0.0, 1.0)
+
+
+# The partial derivatives of each function, from its value y and its arguments.
+# Functions that are missing here are piecewise constant.
+PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
+    "add": lambda y, a, b: (1.0, 1.0),
+    "multiply": lambda y, a, b: (b, a),
+    "reciprocal": lambda y, a: (-y * y,),
+    "sqrt": lambda y, a: (0.5 / y,),
+    "power": lambda y, a, b: (b * call("power", a, b - 1), y * log(a)),
+    "exp": lambda y, a: (y,),
+    "log": lambda y, a: (1 / a,),
+    "sin": lambda y, a: (call("cos", a),),
+    "cos": lambda y, a: (-call("sin", a),),
+    "tan": lambda y, a: (1 + y * y,),
+    "arcsin": lambda y, a: (1 / sqrt(1 - a * a),),
+    "arccos": lambda y, a: (-1 / sqrt(1 - a * a),),
+    "arctan": lambda y, a: (1 / (1 + a * a),),
+    "arctan2": lambda y, a, b: (b / (a * a + b * b), -a / (a * a + b * b)),
+    "sinh": lambda y, a: (call("cosh", a),),
+    "cosh": lambda y, a: (call("sinh", a),),
+    "tanh": lambda y, a: (1 - y * y,),
+    "arcsinh": lambda y, a: (1 / sqrt(a * a + 1),),
+    "arccosh": lambda y, a: (1 / sqrt(a * a - 1),),
+    "arctanh": lambda y, a: (1 / (1 - a * a),),
+    "erf": lambda y, a: (2 / sqrt(call("pi")) * exp(-a * a),),
+    "abs": lambda y, a: (call("sign", a),),
+    "maximum": lambda y, a, b: _either(less(b, a)),
+    "minimum": lambda y, a, b: _either(less(a, b)),
+}

@@ -1,0 +1,122 @@
+"""Small dense linear algebra, unrolled into the program."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from symgeo.program.calculus import gradient
+from symgeo.program.functions import log, sqrt
+from symgeo.program.graph import Tensor, identity, reciprocal, tensor, zeros
+
+
+def dot(a: Tensor, b: Tensor) -> Any:
+    """The sum of the products of all entries, which is zero for empty arrays."""
+    return sum(np.ravel(a * b), 0.0)
+
+
+class Factored:
+    """A symmetric positive definite matrix as L D Lᵀ. Solving with it takes no square root."""
+
+    def __init__(self, matrix: Tensor) -> None:
+        size = len(matrix)
+        self.lower = identity(size)
+        self.pivots = zeros(size)
+        scaled = zeros((size, size))
+        for j in range(size):
+            scaled[j:, j] = matrix[j:, j] - (scaled[j:, :j] @ self.lower[j, :j] if j else 0.0)
+            self.pivots[j] = scaled[j, j]
+            self.lower[j + 1 :, j] = scaled[j + 1 :, j] * reciprocal(self.pivots[j])
+
+    @property
+    def roots(self) -> Tensor:
+        return tensor([sqrt(pivot) for pivot in self.pivots])
+
+    def log_determinant(self) -> Any:
+        return sum((log(pivot) for pivot in self.pivots), 0.0)
+
+    def whiten(self, v: Tensor) -> Tensor:
+        """√D Lᵀ v, whose squared length is vᵀ A v."""
+        return self.roots * (self.lower.T @ v)
+
+    def unwhiten(self, w: Tensor) -> Tensor:
+        return self._back(tensor([reciprocal(root) for root in self.roots]) * w)
+
+    def solve(self, b: Tensor) -> Tensor:
+        x = tensor(b)
+        for i in range(1, len(x)):
+            x[i] = x[i] - self.lower[i, :i] @ x[:i]
+        for i, pivot in enumerate(self.pivots):
+            x[i] = x[i] * reciprocal(pivot)
+        return self._back(x)
+
+    def inverse(self) -> Tensor:
+        return symmetric(self.solve(identity(len(self.pivots))))
+
+    def _back(self, x: Tensor) -> Tensor:
+        for i in reversed(range(len(x) - 1)):
+            x[i] = x[i] - self.lower[i + 1 :, i] @ x[i + 1 :]
+        return x
+
+
+def symmetric(matrix: Tensor) -> Tensor:
+    """A matrix known to be symmetric, with each entry computed once."""
+    return np.where(np.tri(len(matrix), dtype=bool), matrix, matrix.T)
+
+
+def determinant(matrix: Tensor) -> Any:
+    """By cofactors, which need no pivoting and so hold at every matrix."""
+
+    @functools.cache
+    def minor(columns: tuple[int, ...]) -> Any:
+        row = matrix[len(matrix) - len(columns)]
+        if len(columns) == 1:
+            return row[columns[0]]
+        return sum(
+            (-1) ** k * row[column] * minor(columns[:k] + columns[k + 1 :])
+            for k, column in enumerate(columns)
+            if row[column]
+        )
+
+    return minor(tuple(range(len(matrix))))
+
+
+def inverse(matrix: Tensor) -> Tensor:
+    cofactors = gradient(lambda flat: determinant(flat.reshape(matrix.shape)), matrix.ravel())
+    return cofactors.reshape(matrix.shape).T * reciprocal(determinant(matrix))
+
+
+def solve_near_identity(matrix: Tensor, right: Tensor) -> Tensor:
+    """Gauss-Jordan elimination with no pivoting."""
+    rows = np.concatenate([matrix, right], axis=1)
+    for j in range(len(matrix)):
+        rows[j] = rows[j] * reciprocal(rows[j, j])
+        for i in range(len(matrix)):
+            if i != j:
+                rows[i] = rows[i] - rows[j] * rows[i, j]
+    return rows[:, len(matrix) :]
+
+
+def exponential(matrix: Tensor, degree: int) -> Tensor:
+    """The diagonal Padé approximant, which is exactly orthogonal for a skew matrix."""
+    weights = [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
+    powers = [identity(len(matrix))]
+    for _ in range(degree // 2):
+        powers.append(powers[-1] @ (matrix @ matrix))
+    even = sum(power * weight for power, weight in zip(powers, weights[::2], strict=True))
+    odd = matrix @ sum(power * weight for power, weight in zip(powers, weights[1::2], strict=False))
+    return solve_near_identity(even - odd, even + odd)
+
+
+def logarithm(matrix: Tensor) -> Tensor:
+    """Three-point Gauss quadrature of ∫ (I + sE)⁻¹ E ds, with E = matrix − I."""
+    unit = identity(len(matrix))
+    excess = matrix - unit
+    total = zeros(matrix.shape)
+    for node, weight in zip(*np.polynomial.legendre.leggauss(3), strict=True):
+        along = unit + excess * float((node + 1) / 2)
+        total = total + solve_near_identity(along, excess) * float(weight / 2)
+    return total

@@ -1,0 +1,110 @@
+"""From SymPy expressions to expression graphs. Symbols' names play no part."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import sympy as sp
+
+from symgeo.errors import SymgeoError
+from symgeo.program.functions import call, exp, less, log, sqrt, where
+from symgeo.program.graph import Scalar, Tensor, integer_power, reciprocal, tensor
+
+# SymPy's class for each operation that has one.
+OPERATIONS: dict[Any, str] = {
+    sp.Add: "add",
+    sp.Mul: "multiply",
+    sp.Max: "maximum",
+    sp.Min: "minimum",
+    sp.And: "logical_and",
+    sp.Or: "logical_or",
+    sp.Lt: "less",
+    sp.Le: "less_equal",
+    sp.Eq: "equal",
+    sp.Ne: "not_equal",
+    sp.Abs: "abs",
+    sp.atan2: "arctan2",
+    **{getattr(sp, name): name for name in ("exp", "log", "erf", "sign", "floor")},
+    **{getattr(sp, name): name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{getattr(sp, f"a{n}"): f"arc{n}" for n in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+}
+
+_COMPOSITES: dict[Any, Callable[..., Any]] = {
+    sp.Gt: lambda a, b: less(b, a),
+    sp.Ge: lambda a, b: call("less_equal", b, a),
+    sp.cot: lambda a: call("cos", a) * reciprocal(call("sin", a)),
+    sp.sec: lambda a: reciprocal(call("cos", a)),
+    sp.csc: lambda a: reciprocal(call("sin", a)),
+    sp.coth: lambda a: reciprocal(call("tanh", a)),
+    sp.sech: lambda a: reciprocal(call("cosh", a)),
+    sp.csch: lambda a: reciprocal(call("sinh", a)),
+    sp.acot: lambda a: call("arctan", reciprocal(a)),
+    sp.erfc: lambda a: 1 - call("erf", a),
+    sp.sinc: lambda a: where(less(a * a, 1e-6), 1 - a * a / 6 + a**4 / 120, call("sin", a) / a),
+    sp.ceiling: lambda a: -call("floor", -a),
+    sp.Mod: lambda a, b: a - b * call("floor", a * reciprocal(b)),
+    sp.Heaviside: lambda a, middle: where(less(a, 0.0), 0.0, where(less(0.0, a), 1.0, middle)),
+    sp.re: lambda a: a,
+    sp.conjugate: lambda a: a,
+    sp.im: lambda a: 0.0,
+}
+
+
+def lower(expressions: Any, values: Mapping[sp.Symbol, Scalar]) -> Tensor:
+    """The graph of an array of SymPy expressions, with `values` in place of their symbols."""
+
+    @functools.cache
+    def visit(expr: Any) -> Any:
+        if expr in values:
+            return values[expr]
+        if expr.is_Atom:
+            return _atom(expr)
+        if expr.is_Pow:
+            return _power(visit(expr.base), expr.exp, visit)
+        if isinstance(expr, sp.Piecewise):
+            result = float("nan")
+            for value, condition in reversed(expr.args):
+                result = where(visit(condition), visit(value), result)
+            return result
+        if isinstance(expr, (sp.Not, sp.ITE)):
+            return visit(expr.to_nnf())
+        if expr.func in _COMPOSITES:
+            return _COMPOSITES[expr.func](*map(visit, expr.args))
+        if expr.func in OPERATIONS:
+            apply = functools.partial(call, OPERATIONS[expr.func])
+            args = [visit(arg) for arg in expr.args]
+            return apply(*args) if len(args) == 1 else functools.reduce(apply, args)
+        if expr.is_number and expr.is_real:
+            return float(expr)
+        raise SymgeoError(
+            f"no code can be generated for {expr.func.__name__} in {expr}. "
+            "Write it with elementary functions, erf, Abs, Min, Max or Piecewise."
+        )
+
+    array = tensor(expressions)
+    return tensor([visit(expr) for expr in array.ravel()]).reshape(array.shape)
+
+
+def _atom(expr: Any) -> Scalar:
+    if expr in (sp.pi, sp.E):
+        return call("pi" if expr == sp.pi else "e")
+    if expr in (sp.true, sp.false):
+        return float(bool(expr))
+    if expr.is_Symbol:
+        raise SymgeoError(f"the symbol {expr} is not declared. Give it a value in params.")
+    if not expr.is_real:
+        raise SymgeoError(f"{expr} is not a finite real number. Formulas must be real.")
+    return float(expr)
+
+
+def _power(base: Scalar, exponent: Any, visit: Callable[[Any], Any]) -> Scalar:
+    if exponent.is_Number and float(2 * exponent).is_integer():
+        whole, half = divmod(abs(int(2 * exponent)), 2)
+        sign = 1 if exponent > 0 else -1
+        result: Any = integer_power(base, sign * whole)
+        return result * integer_power(sqrt(base), sign) if half else result
+    if isinstance(base, float) and base > 0:
+        return exp(log(base) * visit(exponent))
+    return call("power", base, visit(exponent))

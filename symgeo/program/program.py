@@ -1,0 +1,123 @@
+"""A finished program: plain data that can be stored, sent to a worker and printed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from symgeo.program.graph import Node, Scalar, Tensor, Term, tensor, variables
+
+# (scale, index) is scale times value number `index`. With index CONSTANT it is scale itself.
+Operand = tuple[float, int]
+CONSTANT = -1
+
+
+class Port(NamedTuple):
+    """A named input or output. A shared input has one value for all lanes."""
+
+    name: str
+    shape: tuple[int, ...]
+    shared: bool = False
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Program:
+    """Assignments in order. Values are numbered inputs first, then one for each instruction."""
+
+    name: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    instructions: tuple[tuple[str, tuple[Operand, ...]], ...]
+    results: tuple[Operand, ...]
+
+    @cached_property
+    def input_size(self) -> int:
+        return sum(port.size for port in self.inputs)
+
+    @property
+    def operations(self) -> int:
+        return len(self.instructions)
+
+    @cached_property
+    def input_rows(self) -> dict[str, range]:
+        return _rows(self.inputs)
+
+    @cached_property
+    def output_rows(self) -> dict[str, range]:
+        return _rows(self.outputs)
+
+    def to_data(self) -> list[Any]:
+        return [self.name, self.inputs, self.outputs, self.instructions, self.results]
+
+    @classmethod
+    def from_data(cls, data: list[Any]) -> Program:
+        name, inputs, outputs, instructions, results = data
+        return cls(
+            name,
+            tuple(Port(label, tuple(shape), shared) for label, shape, shared in inputs),
+            tuple(Port(label, tuple(shape)) for label, shape, _ in outputs),
+            tuple((op, tuple(map(tuple, args))) for op, args in instructions),
+            tuple(map(tuple, results)),
+        )
+
+
+def _rows(ports: tuple[Port, ...]) -> dict[str, range]:
+    rows, start = {}, 0
+    for port in ports:
+        rows[port.name] = range(start, start + port.size)
+        start += port.size
+    return rows
+
+
+class Inputs:
+    """Hands out a program's input variables by name, and collects the finished program."""
+
+    def __init__(self) -> None:
+        self._variables: dict[Port, Tensor] = {}
+
+    def __call__(self, name: str, *shape: int, shared: bool = False) -> Any:
+        port = Port(name, shape, shared)
+        if port not in self._variables:
+            self._variables[port] = variables(shape)
+        return self._variables[port][()]
+
+    def finish(self, name: str, outputs: Mapping[str, Any]) -> Program:
+        index = {
+            term.node: i
+            for i, term in enumerate(t for v in self._variables.values() for t in v.ravel())
+        }
+        arrays = {label: tensor(value) for label, value in outputs.items()}
+        results = [value for array in arrays.values() for value in array.ravel()]
+        instructions = []
+
+        def operand(value: Scalar) -> Operand:
+            if isinstance(value, Term):
+                return value.scale, index[value.node]
+            return float(value), CONSTANT
+
+        # Depth first, so that a value is computed shortly before its first use.
+        pending = [value.node for value in reversed(results) if isinstance(value, Term)]
+        while pending:
+            node = pending[-1]
+            missing: list[Node] = [
+                arg.node for arg in node.args if isinstance(arg, Term) and arg.node not in index
+            ]
+            if missing:
+                pending.extend(reversed(missing))
+            elif pending.pop() not in index:
+                index[node] = len(index)
+                instructions.append((node.op, tuple(map(operand, node.args))))
+        return Program(
+            name,
+            tuple(self._variables),
+            tuple(Port(label, array.shape) for label, array in arrays.items()),
+            tuple(instructions),
+            tuple(map(operand, results)),
+        )
