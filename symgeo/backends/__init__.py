@@ -1,0 +1,1 @@
+"""Printers and loop drivers: each backend runs the same programs."""
