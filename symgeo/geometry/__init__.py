@@ -1,0 +1,1 @@
+"""Symbolic geometry: from a declaration to formulas on expression graphs."""

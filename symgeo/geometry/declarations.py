@@ -1,0 +1,114 @@
+"""What the user declared, as immutable SymPy data. Everything else is derived from these."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any, Literal
+
+import sympy as sp
+
+Vector = tuple[sp.Expr, ...]
+Rows = tuple[Vector, ...]
+
+
+@dataclass(frozen=True)
+class Space:
+    """Coordinates, a metric and constraints, or a product of such spaces.
+
+    Tangent vectors have a component for each coordinate or, on a group, for each basis matrix.
+    The metric is given, or induced by `embedding`, or else the identity.
+    """
+
+    coords: tuple[sp.Symbol, ...]
+    metric: Rows | None = None
+    embedding: Vector | None = None
+    equations: Vector = ()
+    domain: Any = sp.true
+    basis: tuple[Rows, ...] = ()
+    side: str = "left"
+    membership: Vector = ()  # equations that a group's matrices satisfy, where they are known
+    rotation: int = 0  # the order of their leading block that is a rotation, and no reflection
+    factors: tuple[Space, ...] = ()
+    near: tuple[float, ...] | None = None  # where to start looking for points
+
+    @property
+    def components(self) -> int:
+        return sum(f.components for f in self.factors) or len(self.basis) or len(self.coords)
+
+    @property
+    def dim(self) -> int:
+        return self.components - sum(len(part.equations) for part in self.parts)
+
+    @property
+    def parts(self) -> tuple[Space, ...]:
+        return self.factors or (self,)
+
+    @property
+    def edges(self) -> tuple[Any, ...]:
+        """The separate conditions that the domain is the intersection of."""
+        conditions = (c for part in self.parts for c in sp.And.make_args(part.domain))
+        return tuple(sorted((c for c in conditions if c != sp.true), key=sp.default_sort_key))
+
+
+@dataclass(frozen=True)
+class Model:
+    """A process on a space. With the defaults it is Brownian motion."""
+
+    space: Space
+    params: tuple[sp.Symbol, ...] = ()
+    form: Literal["intrinsic", "ito", "stratonovich"] = "intrinsic"
+    drift: Vector | None = None
+    potential: sp.Expr | None = None
+    scale: sp.Expr = sp.S.One
+    fields: Rows = ()
+    time: sp.Symbol | None = None
+
+    @property
+    def has_own_metric(self) -> bool:
+        """Whether the noise induces a metric that is no constant multiple of the declared one."""
+        return self.form != "intrinsic" or bool(self.scale.free_symbols & set(self.space.coords))
+
+    @property
+    def has_drift(self) -> bool:
+        return self.has_own_metric or self.drift is not None or self.potential is not None
+
+    @property
+    def noise_size(self) -> int:
+        return self.space.components if self.form == "intrinsic" else len(self.fields)
+
+
+def free_symbols(value: Any) -> set[sp.Symbol]:
+    if is_dataclass(value):
+        value = tuple(getattr(value, field.name) for field in fields(value))
+    if isinstance(value, (tuple, list)):
+        return set().union(*map(free_symbols, value))
+    return set(getattr(value, "free_symbols", ()))
+
+
+def substitute(value: Any, replacements: dict[Any, Any]) -> Any:
+    """A declaration, or nested tuples of expressions, with some subexpressions replaced."""
+    if isinstance(value, (Space, Model)):
+        parts = {f.name: substitute(getattr(value, f.name), replacements) for f in fields(value)}
+        return type(value)(**parts)
+    if isinstance(value, tuple):
+        return tuple(substitute(item, replacements) for item in value)
+    return value.xreplace(replacements) if isinstance(value, sp.Basic) else value
+
+
+def fingerprint(model: Model, value: Any) -> str:
+    """Exact text for `value`, in which the model's symbols are known by their position."""
+    symbols = (*model.space.coords, *model.params, model.time)
+    names = {symbol: f"${i}" for i, symbol in enumerate(symbols)}
+
+    def text(item: Any) -> str:
+        if is_dataclass(item):
+            item = tuple(getattr(item, field.name) for field in fields(item))
+        if isinstance(item, tuple):
+            return f"({','.join(map(text, item))})"
+        if not isinstance(item, sp.Basic):
+            return repr(item)
+        if item.args:
+            return type(item).__name__ + text(item.args)
+        return names.get(item) or (str(item) if item.is_Rational else sp.srepr(item))
+
+    return text(value)

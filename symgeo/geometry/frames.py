@@ -1,0 +1,142 @@
+"""How tangent components move a point: along coordinates, or along a group's invariant fields."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symgeo.program import linalg
+from symgeo.program.calculus import traced
+from symgeo.program.functions import absolute, maximum, sqrt
+from symgeo.program.graph import Tensor, tensor, zeros
+from symgeo.program.linalg import dot
+
+# The degree of Padé approximant that is exact to rounding for the steps that engines take.
+EXACT = 5
+
+
+class Frame:
+    """Coordinate directions: `size` numbers hold a point and `components` hold a vector."""
+
+    def __init__(self, size: int) -> None:
+        self.size = self.components = size
+
+    def velocity(self, x: Tensor, v: Tensor) -> Tensor:
+        """The rate of change of the point's numbers along v."""
+        return v
+
+    def bracket(self, u: Tensor, v: Tensor) -> Tensor:
+        """The Lie bracket of the fields with constant components u and v."""
+        return zeros(self.components)
+
+    def turn(self, v: Tensor) -> Any:
+        """The squared angle that a group turns by along v: negative for a stretch."""
+        return 0.0
+
+    def move(self, x: Tensor, v: Tensor, degree: int = EXACT) -> Tensor:
+        """Follow the field with constant components v for unit time."""
+        return x + v
+
+    def chord(self, x: Tensor, y: Tensor) -> Tensor:
+        """The inverse of `move`, for y near x."""
+        return y - x
+
+    def far_chord(self, x: Tensor, y: Tensor) -> tuple[Tensor, Any]:
+        """A bounded stand-in for `chord` at any distance, with half the angle that it turns."""
+        return y - x, 0.0
+
+
+class GroupFrame(Frame):
+    """The invariant fields X σᵢ (left) or σᵢ X (right) of a matrix group."""
+
+    def __init__(self, basis: Tensor, side: str) -> None:
+        self.components, self._order, _ = basis.shape
+        self.size = self._order**2
+        self._basis = basis.reshape(self.components, -1)
+        self._dual = _tidy(np.linalg.pinv(self._basis).T)
+        self._left = side == "left"
+        self._orthogonal = bool(np.all(basis == -basis.transpose(0, 2, 1)))
+        products = np.einsum("iab,jbc->ijac", basis, basis).reshape(*basis.shape[:1] * 2, -1)
+        brackets = (products - products.transpose(1, 0, 2)) @ self._dual.T
+        self._structure = _tidy(brackets if self._left else -brackets)
+
+    def _square(self, flat: Tensor) -> Tensor:
+        return flat.reshape(self._order, self._order)
+
+    def _apply(self, x: Tensor, matrix: Tensor) -> Tensor:
+        return (self._square(x) @ matrix if self._left else matrix @ self._square(x)).ravel()
+
+    def _matrix(self, v: Tensor) -> Tensor:
+        return self._square(v @ self._basis.astype(object))
+
+    def velocity(self, x: Tensor, v: Tensor) -> Tensor:
+        return self._apply(x, self._matrix(v))
+
+    def bracket(self, u: Tensor, v: Tensor) -> Tensor:
+        result = zeros(self.components)
+        for i, j, k in zip(*np.nonzero(self._structure), strict=True):
+            if i < j:
+                result[k] += (u[i] * v[j] - u[j] * v[i]) * float(self._structure[i, j, k])
+        return result
+
+    def turn(self, v: Tensor) -> Any:
+        return -dot(self._matrix(v), self._matrix(v).T) / 2
+
+    def move(self, x: Tensor, v: Tensor, degree: int = EXACT) -> Tensor:
+        return self._apply(x, linalg.exponential(self._matrix(v), degree))
+
+    @traced
+    def chord(self, x: Tensor, y: Tensor) -> Tensor:
+        undo = self._square(x).T if self._orthogonal else linalg.inverse(self._square(x))
+        relative = undo @ self._square(y) if self._left else self._square(y) @ undo
+        return self._dual.astype(object) @ linalg.logarithm(relative).ravel()
+
+    def far_chord(self, x: Tensor, y: Tensor) -> tuple[Tensor, Any]:
+        chord = self.chord(x, y)
+        turn = self.turn(chord)
+        shrink = 1 / sqrt(sqrt(1 + (absolute(turn) / math.pi**2) ** 2))
+        return chord * shrink, sqrt(maximum(turn, 0.0)) * shrink / 2
+
+
+def _tidy(values: Tensor) -> Tensor:
+    """Remove the rounding from numbers that are meant to be simple, above all from zeros."""
+    simple = np.round(values * 1024) / 1024
+    return np.where(np.abs(values - simple) < 1e-13, simple, values)
+
+
+def spans(sizes: Sequence[int]) -> list[slice]:
+    edges = itertools.accumulate(sizes, initial=0)
+    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
+
+
+class JoinedFrame(Frame):
+    """The frames of a product's factors, side by side."""
+
+    def __init__(self, frames: Sequence[Frame]) -> None:
+        self.size = sum(frame.size for frame in frames)
+        self.components = sum(frame.components for frame in frames)
+        points, vectors = spans([f.size for f in frames]), spans([f.components for f in frames])
+        self.parts = list(zip(frames, points, vectors, strict=True))
+
+    def velocity(self, x: Tensor, v: Tensor) -> Tensor:
+        return np.concatenate([f.velocity(x[p], v[c]) for f, p, c in self.parts])
+
+    def bracket(self, u: Tensor, v: Tensor) -> Tensor:
+        return np.concatenate([f.bracket(u[c], v[c]) for f, _, c in self.parts])
+
+    def turn(self, v: Tensor) -> Any:
+        return sum(f.turn(v[c]) for f, _, c in self.parts)
+
+    def move(self, x: Tensor, v: Tensor, degree: int = EXACT) -> Tensor:
+        return np.concatenate([f.move(x[p], v[c], degree) for f, p, c in self.parts])
+
+    def chord(self, x: Tensor, y: Tensor) -> Tensor:
+        return np.concatenate([f.chord(x[p], y[p]) for f, p, _ in self.parts])
+
+    def far_chord(self, x: Tensor, y: Tensor) -> tuple[Tensor, Any]:
+        chords, angles = zip(*(f.far_chord(x[p], y[p]) for f, p, _ in self.parts), strict=True)
+        return np.concatenate(chords), sqrt(dot(tensor(angles), tensor(angles)))

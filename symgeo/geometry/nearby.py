@@ -1,0 +1,155 @@
+"""Exp, Log, distance and transport over short distances, each in a fixed number of operations."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symgeo.geometry.frames import Frame
+from symgeo.geometry.riemannian import Geometry
+from symgeo.program.calculus import traced
+from symgeo.program.functions import absolute, maximum, sqrt
+from symgeo.program.graph import Tensor, is_zero, tensor, zeros
+from symgeo.program.linalg import dot
+
+# Added to squared lengths before dividing by them. Its cube is still a normal float.
+TINY = 1e-100
+
+
+class Separation(NamedTuple):
+    squared: Any  # the squared distance, to fourth order
+    turning: Any  # the squared angle by which the geodesic turns against the chord
+
+
+def with_length(w: Tensor, squared_length: Any) -> Tensor:
+    return w * sqrt((squared_length + TINY) / (dot(w, w) + TINY))
+
+
+class Nearby:
+    def __init__(self, geometry: Geometry) -> None:
+        self.geometry = geometry
+        self.factors = [(Nearby(f), p, c) for f, p, c in geometry.factors]
+
+    def exp(self, x: Tensor, v: Tensor) -> tuple[Tensor, Any]:
+        """One Runge-Kutta-Nyström step, and its squared error relative to |v|².
+
+        The end point of that fourth-order method needs the connection at two points only.
+        """
+        geometry, frame = self.geometry, self.geometry.frame
+        first = geometry.bend(x, v)
+        middle = frame.move(x, v * 0.5 - first * 0.125, 2)
+        second = geometry.bend(middle, v - first * 0.5)
+        third = geometry.bend(middle, v - second * 0.5)
+        shift = v - (first + second + third) * (1 / 6) - frame.bracket(v, second + third) * (1 / 24)
+        end = frame.move(x, shift)
+        # The second term catches steps so wild that the stages agree by chance.
+        length = geometry.squared_norm(x, v) + TINY
+        turning = geometry.squared_norm(x, first) / length
+        error = geometry.squared_norm(x, geometry.tangent(middle, third - second)) / (36 * length)
+        restored = geometry.restore(end, 1)
+        if geometry.constrained:
+            error += geometry.squared_norm(x, frame.chord(end, restored)) / length
+        return geometry.restore(restored, 1), error + ((turning + absolute(frame.turn(v))) / 8) ** 4
+
+    def retract(self, x: Tensor, w: Tensor) -> Tensor:
+        """Exp of a white vector to second order."""
+        v = self.geometry.tangent(x, self.geometry.unwhiten(x, w))
+        return self.geometry.frame.move(x, v - self.geometry.bend(x, v) * 0.5, 2)
+
+    def _middle(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        chord = self.geometry.frame.chord(x, y)
+        return chord, self.geometry.frame.move(x, chord * 0.5, 3)
+
+    def separation(self, x: Tensor, y: Tensor) -> Separation:
+        return Separation(*self._separation(x, y))
+
+    @traced
+    def _separation(self, x: Tensor, y: Tensor) -> Tensor:
+        if self.factors:
+            return sum((f._separation(x[p], y[p]) for f, p, _ in self.factors), zeros(2))
+        geometry = self.geometry
+        chord, middle = self._middle(x, y)
+        ends = geometry.squared_norm(x, chord) + geometry.squared_norm(y, chord)
+        squared = geometry.squared_norm(middle, chord)
+        if not geometry.orthonormal:
+            squared = (ends + 4 * squared) / 6
+        # Bending the chord into a geodesic saves |Γ|²/12 of its energy.
+        bend = geometry.ambient_bend(middle, chord)
+        turning = geometry.squared_norm(middle, bend) / (squared + TINY)
+        squared = squared / (1 + turning / 12)
+        if geometry.constrained:
+            normal = 0.0
+            for end, leaving in ((x, chord + bend * 0.5), (y, chord - bend * 0.5)):
+                normal += geometry.squared_norm(end, leaving - geometry.tangent(end, leaving))
+            # With s = sin²θ, the series of (θ / sin θ)², made to bar chords through the surface.
+            s = normal / (2 * squared + TINY)
+            barrier = s * s / maximum(1 - s, 1e-6)
+            squared *= 1 + s / 3 + barrier * (8 / 45)
+            turning += 4 * s + barrier
+        return tensor([squared, turning])
+
+    @traced
+    def log(self, x: Tensor, y: Tensor) -> Tensor:
+        """Log as a white vector at x: its length to fourth order, its heading to second."""
+        if self.factors:
+            return np.concatenate([f.log(x[p], y[p]) for f, p, _ in self.factors])
+        geometry = self.geometry
+        chord, middle = self._middle(x, y)
+        bend = geometry.ambient_bend(middle, chord)
+        if is_zero(bend) and not geometry.constrained:
+            return geometry.whiten(x, chord)
+        if geometry.constrained:
+            heading = geometry.whiten(x, geometry.tangent(x, chord + bend * 0.5))
+        else:
+            heading = self._turn(middle, chord * -0.5, geometry.whiten(middle, chord))
+        return with_length(heading, self.separation(x, y).squared)
+
+    def _turn(self, x: Tensor, path: Tensor, w: Tensor) -> Tensor:
+        """Carry a white vector along `path`, by the connection at x. This is a rotation."""
+        geometry = self.geometry
+
+        def spin(white: Tensor) -> Tensor:
+            plain = geometry.unwhiten(x, white)
+            stretch = geometry.along(lambda z: geometry.whiten(z, plain), x, [path])[0]
+            return stretch - geometry.whiten(x, geometry.ambient_connection(x, path, plain))
+
+        return w + spin(w + spin(w) * 0.5)
+
+    @traced
+    def carry(self, x: Tensor, y: Tensor, w: Tensor) -> Tensor:
+        """Parallel transport of a white vector from x to y, to second order."""
+        if self.factors:
+            return np.concatenate([f.carry(x[p], y[p], w[c]) for f, p, c in self.factors])
+        geometry = self.geometry
+        flat = geometry.orthonormal and type(geometry.frame) is Frame
+        if geometry.dim == geometry.components == 1 or (flat and not geometry.constrained):
+            return w
+        carried = w
+        if not flat:
+            chord, middle = self._middle(x, y)
+            carried = self._turn(middle, chord, w)
+        if geometry.constrained:
+            # Projection shortens the part along the way by cos θ. Put most of that back.
+            carried = geometry.white_tangent(y, carried)
+            lost = carried - geometry.white_tangent(y, geometry.white_tangent(x, carried))
+            carried = carried + (lost * 0.5 if flat else 0.0)
+        return with_length(carried, dot(w, w))
+
+    def heading(self, x: Tensor, y: Tensor) -> tuple[Tensor, Any]:
+        """A guess at Log from any distance, as a plain vector: the circular arc through y.
+
+        Also half the angle that the arc turns, which is π/2 where y is straight across.
+        """
+        geometry = self.geometry
+        chord, angle = geometry.frame.far_chord(x, y)
+        if not geometry.constrained:
+            return chord, angle
+        along = geometry.tangent(x, chord)
+        whole = geometry.squared_norm(x, chord) + TINY
+        share = geometry.squared_norm(x, along) / whole
+        # θ / sin θ from cos θ: exact at 0 and π/2, and within 0.05% between.
+        cosine = sqrt(share + 1e-12)
+        stretch = (math.pi / 2) * (1 + 0.1025 * cosine) / (1 + 0.731803 * cosine)
+        return along * (stretch / cosine), stretch * sqrt(maximum(1 - share, 0.0))

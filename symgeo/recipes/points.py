@@ -1,0 +1,156 @@
+"""Programs that check points and declarations, and that measure the edges of a domain."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from symgeo.geometry.dynamics import Dynamics
+from symgeo.geometry.frames import Frame
+from symgeo.geometry.riemannian import Geometry
+from symgeo.program.calculus import derivatives
+from symgeo.program.functions import exp, less, minimum, sqrt, where
+from symgeo.program.graph import Tensor, tensor
+from symgeo.program.linalg import Factored, dot
+from symgeo.program.program import Inputs
+from symgeo.recipes.registry import Outputs, recipe
+
+
+def least(values: Any) -> Any:
+    return functools.reduce(minimum, values) if len(values) else 1.0
+
+
+def edge_variances(process: Dynamics, x: Tensor) -> Tensor:
+    """The rate of quadratic variation of each edge's margin."""
+    slopes = process.declared.along(process.margins, x)
+    if process.model.form == "intrinsic":
+        scale = process.evaluate(process.model.scale, x)
+        return tensor([dot(s, process.declared.sharp(x, s)) * scale**2 for s in slopes.T])
+    return tensor([dot(rates, rates) for rates in (process.fields(x) @ slopes).T])
+
+
+def survival(
+    process: Dynamics, x: Tensor, y: Tensor, h: Any, reach: tuple[float, ...]
+) -> tuple[Any, Any]:
+    """The chance that a bridge from x to y meets no edge, and whether y is past an unreachable one.
+
+    `reach` turns each margin over its standard deviation into a distance. It is zero for an edge
+    that the process cannot reach.
+    """
+    chance: Any = 1.0
+    strayed: Any = 0.0
+    if not reach:
+        return chance, strayed
+    spreads = edge_variances(process, x) * edge_variances(process, y)
+    for factor, before, after, spread in zip(
+        reach, process.margins(x), process.margins(y), spreads, strict=True
+    ):
+        missed: Any = 1.0
+        if factor:
+            missed = 1 - exp(-2 * before * after * factor**2 / (h * sqrt(spread + 1e-200)))
+        else:
+            strayed += where(less(0.0, after), 0.0, 1.0)
+        chance *= where(less(0.0, after), missed, 0.0)
+    return chance, strayed
+
+
+@recipe
+def validity(process: Dynamics, inputs: Inputs) -> Outputs:
+    """The least margin of the domain, and the metric's least pivot beyond rounding."""
+    x = inputs("x", process.declared.size)
+    pivots: Any = ()
+    if not process.declared.orthonormal:
+        metric = process.declared.metric(x)
+        pivots = Factored(metric).pivots - np.diagonal(metric) * 1e-15
+    return {"margin": least(process.margins(x)), "pivot": least(pivots)}
+
+
+@recipe
+def restore(process: Dynamics, inputs: Inputs) -> Outputs:
+    """One Newton step onto the equations, and its squared length."""
+    x = inputs("x", process.declared.size)
+    equations = tuple(e for p in process.model.space.parts for e in p.equations + p.membership)
+    ambient = Geometry(Frame(len(x)), len(x) - len(equations), None, process.field(equations))
+    restored = ambient.restore(x, 1)
+    return {"x": restored, "moved": dot(restored - x, restored - x)}
+
+
+@recipe
+def move(process: Dynamics, inputs: Inputs) -> Outputs:
+    geometry = process.declared
+    return {"x": geometry.frame.move(inputs("x", geometry.size), inputs("v", geometry.components))}
+
+
+@recipe
+def margins(process: Dynamics, inputs: Inputs) -> Outputs:
+    """Each edge's margin, and the tangent vector along which it grows at unit rate."""
+    geometry = process.declared
+    x = inputs("x", geometry.size)
+    slopes = geometry.along(process.margins, x).T
+    inward = [geometry.tangent(x, slope) if geometry.orthonormal else slope for slope in slopes]
+    return {"margins": process.margins(x), "inward": [v * (1 / dot(v, v)) for v in inward]}
+
+
+@recipe
+def edge_motion(process: Dynamics, inputs: Inputs) -> Outputs:
+    """The variance and the drift of each edge's margin."""
+    x = inputs("x", process.declared.size)
+    drifts = [
+        process.generator(lambda z, i=i: process.margins(z)[i], x, 0.0)  # type: ignore[misc]
+        for i in range(len(process.model.space.edges))
+    ]
+    return {"variance": edge_variances(process, x), "drift": drifts}
+
+
+@recipe
+def coefficients(process: Dynamics, inputs: Inputs) -> Outputs:
+    """What shows whether a process stays on its constraints, and whether it is elliptic."""
+    geometry, time = process.declared, inputs("time")
+    x, draws = inputs("x", geometry.size), inputs("draws", process.model.noise_size)
+    noise, drift = process.noise(x, draws), process.given_drift(x, time)
+    excess = drift - geometry.tangent(x, drift)
+    if process.model.form == "ito" and geometry.constrained:
+        for field in process.fields(x):
+            bend = geometry.bend(x, field)
+            excess += (bend - geometry.tangent(x, bend)) * 0.5
+    return {
+        "noise": geometry.whiten(x, noise),
+        "noise_excess": noise - geometry.tangent(x, noise),
+        "drift": drift,
+        "drift_excess": excess,
+    }
+
+
+@recipe
+def curvature_probe(process: Dynamics, inputs: Inputs) -> Outputs:
+    geometry = process.geometry
+    x = inputs("x", geometry.size)
+    w = geometry.white_tangent(x, inputs("w", geometry.components))
+    curvature = process.curvature
+    return {"tangent": w, "ricci": curvature.white_ricci(x, w), "scalar": curvature.scalar(x)}
+
+
+@recipe
+def pushforward(process: Dynamics, inputs: Inputs, exprs: Any) -> Outputs:
+    """A map of the coordinates, and its derivative along v."""
+    geometry = process.declared
+    x, v = inputs("x", geometry.size), inputs("v", geometry.components)
+    field = process.field(exprs)
+    return {"value": field(x), "rate": derivatives(field, x, [geometry.frame.velocity(x, v)])[0]}
+
+
+@recipe
+def whitening(process: Dynamics, inputs: Inputs) -> Outputs:
+    """A plain vector's tangent part, plain and white; and a white one's, likewise."""
+    geometry = process.geometry
+    x, v = inputs("x", geometry.size), inputs("v", geometry.components)
+    plain = geometry.tangent(x, geometry.unwhiten(x, v))
+    return {
+        "tangent": geometry.tangent(x, v),
+        "white": geometry.whiten(x, geometry.tangent(x, v)),
+        "plain": plain,
+        "white_tangent": geometry.white_tangent(x, v),
+        "velocity": geometry.frame.velocity(x, v),
+    }

@@ -1,0 +1,191 @@
+"""One step of each simulation scheme, and the rate that steps must be short against."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from symgeo.geometry.dynamics import Dynamics
+from symgeo.geometry.nearby import TINY
+from symgeo.program.calculus import derivatives
+from symgeo.program.functions import absolute, call, less, maximum, sqrt, where
+from symgeo.program.graph import Tensor, is_zero, tensor
+from symgeo.program.linalg import dot
+from symgeo.program.program import Inputs
+from symgeo.recipes.points import survival
+from symgeo.recipes.registry import Outputs, recipe
+
+# A Runge-Kutta step with a larger squared relative error is done again, adaptively.
+_EXP_ERROR = 0.03**2
+
+
+def step_vector(process: Dynamics, x: Tensor, w: Tensor, variance: Any) -> Tensor:
+    """From standard white noise w, the plain vector v ~ N(−h²∇S/24, h·exp(−h·Ric/6))."""
+    geometry, curvature = process.geometry, process.curvature
+    shrink = curvature.white_ricci(x, w) * (variance / 12)
+    w = w - shrink + curvature.white_ricci(x, shrink) * (variance / 24)
+    v = geometry.unwhiten(x, w) * sqrt(variance)
+    return v - geometry.grad(curvature.scalar, x) * (variance**2 / 24)
+
+
+def _geodesic(process: Dynamics, x: Tensor, draws: Tensor, h: Any, time: Any) -> Outputs:
+    start, change = process.flow(x, time, h / 2)
+    variance = process.speed * h
+    v = step_vector(process, start, process.white_noise(start, draws), variance)
+    moved, error = process.nearby.exp(start, v)
+    curved = variance * process.curvature.scalar(start) / process.geometry.dim
+    return {
+        "end": process.flow(moved, time + h / 2, h / 2)[0],
+        "stiffness": maximum(4 * change, curved**2),
+        "error": error / _EXP_ERROR,
+        "start": start,
+        "v": v,
+    }
+
+
+def _increment(
+    process: Dynamics, method: str, x: Tensor, draws: Tensor, h: Any, time: Any, project: bool
+) -> Tensor:
+    """The end of an Euler, Heun or 2-jet step, before any return to the constraints."""
+    frame, draws = process.declared.frame, draws * sqrt(h)
+
+    def move(v: Tensor) -> Tensor:
+        return frame.move(x, v) if project else x + frame.velocity(x, v)
+
+    def stratonovich(z: Tensor, at: Any) -> Tensor:
+        return process.stratonovich_drift(z, at) * h + process.noise(z, draws)
+
+    def twice(z: Tensor, v: Tensor) -> Tensor:
+        """What a group's exponential adds at second order, which a plain sum must supply."""
+        return derivatives(lambda p: frame.velocity(p, v), z, [frame.velocity(z, v)])[0] * 0.5
+
+    if method == "heun":
+        first = stratonovich(x, time)
+        second = stratonovich(move(first), time + h)
+        if project:
+            return move((first + second) * 0.5)
+        return x + (frame.velocity(x, first) + frame.velocity(move(first), second)) * 0.5
+    noise = process.noise(x, draws)
+    if method == "jet":
+        curve = process.declared.along(lambda z: process.noise(z, draws), x, [noise])[0]
+        end = move(stratonovich(x, time) + curve * 0.5)
+        return end if project else end + twice(x, noise)
+    end = move(process.ito_drift(x, time) * h + noise)
+    if project or is_zero(twice(x, noise)):
+        return end
+    return end + sum(twice(x, field) for field in process.fields(x)) * h
+
+
+def _scheme(process: Dynamics, inputs: Inputs, method: str, project: bool, shared: bool) -> Outputs:
+    x, draws = inputs("x", process.declared.size), inputs("draws", process.model.noise_size)
+    h, time = inputs("h", shared=shared), inputs("time", shared=shared)
+    if method == "geodesic":
+        return _geodesic(process, x, draws, h, time)
+    end = _increment(process, method, x, draws, h, time, project)
+    return {
+        "end": process.declared.restore(end) if project else end,
+        "stiffness": 0.0,
+        "error": 0.0,
+    }
+
+
+@recipe
+def bare_step(process: Dynamics, inputs: Inputs, method: str, project: bool) -> Outputs:
+    """A step with a length of its own in each lane, and the measures of how well it went."""
+    return _scheme(process, inputs, method, project, shared=False)
+
+
+@recipe
+def step(
+    process: Dynamics, inputs: Inputs, method: str, project: bool, reach: tuple[float, ...]
+) -> Outputs:
+    """A step that marks the lanes which need more care, and stops those that meet an edge.
+
+    `life` starts above 1 and is multiplied by each step's chance of survival.
+    """
+    taken = _scheme(process, inputs, method, project, shared=True)
+    x, end = inputs("x", process.declared.size), taken["end"]
+    chance, strayed = survival(process, x, end, inputs("h", shared=True), reach)
+    fault = maximum(taken["stiffness"] / inputs("most_stiffness", shared=True), taken["error"])
+    fault += 2 * strayed + absolute(sum(end)) * 1e-150
+    troubled = where(less(fault, 1.0), inputs("troubled"), 1.0)
+    if not any(reach):
+        return {"x": end, "troubled": troubled}
+    life = inputs("life")
+    was_alive, alive = less(1.0, life), less(1.0, life * chance)
+    return {
+        "x": [where(alive, new, old) for new, old in zip(end, x, strict=True)],
+        "troubled": where(was_alive, troubled, inputs("troubled")),
+        "life": where(alive, life * chance, 0.0),
+    }
+
+
+@recipe
+def passage(process: Dynamics, inputs: Inputs, reach: tuple[float, ...]) -> Outputs:
+    size = process.declared.size
+    chance, strayed = survival(process, inputs("x", size), inputs("y", size), inputs("h"), reach)
+    return {"chance": chance, "strayed": strayed}
+
+
+@recipe
+def flow(process: Dynamics, inputs: Inputs) -> Outputs:
+    """Follow the intrinsic drift, and add up its divergence."""
+    x, time, duration = inputs("x", process.geometry.size), inputs("time"), inputs("duration")
+    end = process.flow(x, time, duration)[0]
+    growth = (process.divergence(x, time) + process.divergence(end, time + duration)) / 2
+    return {"x": end, "time": time + duration, "growth": inputs("growth") + growth * duration}
+
+
+def _two_thirds(squared: Any) -> Any:
+    return call("power", squared, 1 / 3)
+
+
+@recipe
+def pace(process: Dynamics, inputs: Inputs, elliptic: bool) -> Outputs:
+    """Rates, per unit time, of what a step leaves out. `draws` picks a direction to probe."""
+    x, time = inputs("x", process.declared.size), inputs("time")
+    v = process.noise(x, inputs("draws", process.model.noise_size))
+    geometry = process.geometry if elliptic else process.declared
+    drift = process.drift if elliptic else process.ito_drift
+    length = geometry.squared_norm(x, v) + TINY
+    speed = length / geometry.dim
+    bending = geometry.squared_norm(x, geometry.bend(x, v)) / length + absolute(
+        geometry.frame.turn(v)
+    )
+
+    def slope(z: Tensor) -> Tensor:
+        return geometry.along(lambda p: drift(p, time), z, [v])[0]
+
+    second = geometry.along(slope, x, [v])[0]
+    aging = derivatives(lambda s: drift(x, s[0]), tensor([time]), [[1.0]])[0]
+    if elliptic:
+        w = geometry.whiten(x, v)
+        turned = process.curvature.white_ricci(x, w)
+        rising = geometry.grad(process.curvature.scalar, x)
+        curving = (
+            sqrt(dot(turned, turned) / length) + _two_thirds(geometry.squared_norm(x, rising)) / 4
+        )
+        curving *= process.speed
+        stretching = geometry.squared_norm(x, slope(x) + geometry.connection(x, v, drift(x, time)))
+        stretching /= length
+        speed = process.speed
+    else:
+        # The noise may miss the directions in which the drift is steep, so look along them all.
+        slopes = geometry.along(lambda p: drift(p, time), x)
+        stretching = absolute(dot(slopes, slopes.T)) + absolute(np.trace(slopes)) ** 2
+        varying = geometry.along(
+            lambda p: process.noise(p, inputs("draws", process.model.noise_size)), x
+        )
+        curving = dot(varying, varying) / geometry.dim
+    roughness = geometry.squared_norm(x, second) / geometry.dim + geometry.squared_norm(x, aging)
+    push = geometry.squared_norm(x, drift(x, time))
+    sweeping = geometry.squared_norm(x, geometry.bend(x, drift(x, time))) / (push + TINY)
+    sweeping += absolute(geometry.frame.turn(drift(x, time)))
+    return {
+        "curving": curving,
+        "bending": bending,
+        "drifting": sqrt(stretching)
+        + sqrt(sweeping) / 4
+        + _two_thirds(roughness / (speed + TINY)) / 2,
+    }
