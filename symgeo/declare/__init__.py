@@ -1,0 +1,1 @@
+"""What users declare: manifolds, processes and the quantities derived from them."""

@@ -1,0 +1,167 @@
+"""Common manifolds. Each is an ordinary declaration, with no geometry written by hand."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, TypeVar
+
+import numpy as np
+import sympy as sp
+
+from symgeo.declare import reading
+from symgeo.declare.combinations import Quotient
+from symgeo.declare.groups import MatrixGroup, matrix_symbols
+from symgeo.declare.kinds import Chart, Embedding, LevelSet
+from symgeo.declare.manifold import Manifold
+from symgeo.errors import SymgeoError, TooLargeError
+from symgeo.kernels.arrays import count, positive_number
+
+MAX_SPD_ORDER = 5
+
+Kind = TypeVar("Kind", bound=Manifold)
+
+
+def _named(name: str, manifold: Kind) -> Kind:
+    manifold.name = name
+    return manifold
+
+
+def _symbols(size: int, short: str = "xyz") -> tuple[sp.Symbol, ...]:
+    reading.check_size(size)
+    names = short[:size] if size <= len(short) else [f"{short[0]}{i + 1}" for i in range(size)]
+    return tuple(sp.Symbol(name, real=True) for name in names)
+
+
+def Sphere(dim: int = 2, radius: float = 1) -> LevelSet:
+    """The sphere of dimension `dim`. Points are vectors of length `dim + 1`."""
+    x = _symbols(count(dim, "dim") + 1)
+    square = sp.Rational(repr(positive_number(radius, "radius"))) ** 2
+    return _named("Sphere", LevelSet(x, sp.Add(*(c**2 for c in x)) - square))
+
+
+def Circle() -> LevelSet:
+    """The unit circle. Points are vectors in the plane; for angles, use `FlatTorus(1)`."""
+    return _named("Circle", Sphere(1))
+
+
+def Ellipsoid(*axes: float) -> LevelSet:
+    """The ellipsoid with these semi-axes, which are its parameters `a_1`, `a_2`, …"""
+    x = _symbols(count(len(axes), "the number of axes", 2))
+    a = sp.symbols(f"a_1:{len(axes) + 1}", positive=True)
+    equation = sp.Add(*((c / length) ** 2 for c, length in zip(x, a, strict=True))) - 1
+    return _named("Ellipsoid", LevelSet(x, equation, dict(zip(a, axes, strict=True))))
+
+
+def Projective(dim: int = 2) -> Quotient:
+    """Axes: unit vectors, with x and −x the same point."""
+    sphere = Sphere(dim)
+    return _named("Projective", Quotient(sphere, [[-c for c in sphere.coords]]))
+
+
+def Torus(R: float = 2, r: float = 1) -> Embedding:
+    """The torus in space, with angles u round the hole and v round the tube."""
+    if positive_number(R, "R") <= positive_number(r, "r"):
+        raise SymgeoError(f"a torus needs R > r, but R is {R} and r is {r}.")
+    (u, v), (major, minor) = _symbols(2, "uv"), sp.symbols("R r", positive=True)
+    ring = major + minor * sp.cos(v)
+    position = [ring * sp.cos(u), ring * sp.sin(u), minor * sp.sin(v)]
+    return _named("Torus", Embedding((u, v), position, params={major: R, minor: r}))
+
+
+def FlatTorus(n: int = 2) -> Chart:
+    """`n` angles in radians. `FlatTorus(1)` is the circle."""
+    u = _symbols(count(n, "n"), "uvw")
+    return _named("FlatTorus", Chart(u, sp.eye(len(u)), periods=dict.fromkeys(u, 2 * sp.pi)))
+
+
+def Euclidean(n: int) -> Chart:
+    """Flat space."""
+    x = _symbols(count(n, "n"))
+    return _named("Euclidean", Chart(x, sp.eye(len(x))))
+
+
+def Hyperbolic(dim: int = 2) -> Chart:
+    """The upper half space, of curvature −1. The last coordinate is positive."""
+    x = _symbols(count(dim, "dim"))
+    return _named("Hyperbolic", Chart(x, sp.eye(len(x)) / x[-1] ** 2, domain=x[-1] > 0))
+
+
+def PoincareDisc() -> Chart:
+    """The unit disc, of curvature −1."""
+    x, y = _symbols(2)
+    metric = sp.eye(2) * 4 / (1 - x**2 - y**2) ** 2
+    return _named("PoincareDisc", Chart((x, y), metric, domain=x**2 + y**2 < 1))
+
+
+def Graph(coords: Any, height: Any, domain: Any = None, params: Any = None) -> Embedding:
+    """The graph of a height function. Points are the coordinates below it."""
+    position = [*reading.coordinates(coords)[0], reading.expression(height, "height")]
+    return _named("Graph", Embedding(coords, position, domain, params=params))
+
+
+def _units(order: int) -> Any:
+    """[i, j] is the matrix with a single one, at (i, j)."""
+    reading.check_size(order**2)
+    return np.eye(order**2, dtype=int).reshape((order,) * 4)
+
+
+def _turns(units: Any, n: int) -> list[Any]:
+    planes = [(1, 2), (2, 0), (0, 1)] if n == 3 else itertools.combinations(range(n), 2)
+    return [units[j, i] - units[i, j] for i, j in planes]
+
+
+def SO(n: int) -> MatrixGroup:
+    """Rotations, with the metric tr(AᵀB)/2. On SO(3), tangent vectors are rotation vectors."""
+    n = count(n, "n", 2)
+    return _named("SO", MatrixGroup(_turns(_units(n), n)))
+
+
+def SE(n: int) -> MatrixGroup:
+    """Rigid motions as (n + 1)-square matrices. The basis has the turns first, then the shifts."""
+    n = count(n, "n", 2)
+    units = _units(n + 1)
+    return _named("SE", MatrixGroup([*_turns(units, n), *units[:n, n]]))
+
+
+def SL(n: int) -> MatrixGroup:
+    """Matrices of determinant one, with the left-invariant metric tr(AᵀB)."""
+    n = count(n, "n", 2)
+    units = _units(n)
+    stretches = [
+        sp.diag(*[1] * k, -k, *[0] * (n - k - 1)) / sp.sqrt(k * (k + 1)) for k in range(1, n)
+    ]
+    shears = [units[i, j] for i, j in itertools.permutations(range(n), 2)]
+    return _named("SL", MatrixGroup([*stretches, *shears]))
+
+
+def SPD(n: int) -> Chart:
+    """Symmetric positive definite matrices, with the metric tr(P⁻¹AP⁻¹B).
+
+    Indices run over the upper triangle, row by row.
+    """
+    n = count(n, "n")
+    if n > MAX_SPD_ORDER:
+        raise TooLargeError(f"SPD({n}) is too large: the limit is SPD({MAX_SPD_ORDER}).")
+    names = matrix_symbols("P", n, n)
+    P = sp.Matrix(n, n, lambda i, j: names[min(i, j), max(i, j)])
+    minors = [P[:k, :k].det(method="laplace") for k in range(1, n + 1)]
+    Q = P.adjugate(method="laplace") / minors[-1]
+    upper = list(itertools.combinations_with_replacement(range(n), 2))
+    metric = [
+        [
+            (Q[i, k] * Q[j, m] + Q[i, m] * Q[j, k])
+            * sp.Rational(2, (1 + (i == j)) * (1 + (k == m)))
+            for k, m in upper
+        ]
+        for i, j in upper
+    ]
+    return _named("SPD", Chart(P.tolist(), metric, domain=[minor > 0 for minor in minors]))
+
+
+def Stiefel(n: int, k: int) -> LevelSet:
+    """n × k matrices with orthonormal columns, in the metric tr(AᵀB)."""
+    n, k = count(n, "n", 2), count(k, "k")
+    if k > n:
+        raise SymgeoError(f"Stiefel(n, k) needs k ≤ n, but n is {n} and k is {k}.")
+    X = matrix_symbols("X", n, k)
+    return _named("Stiefel", LevelSet(X.tolist(), X.T * X - sp.eye(k)))

@@ -1,0 +1,131 @@
+"""Charts, embeddings and level sets."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symgeo.backends.job import Array
+from symgeo.declare import checks, reading
+from symgeo.declare.manifold import Manifold
+from symgeo.declare.periods import find_periods, split_domain
+from symgeo.engines.locate import locate
+from symgeo.errors import SymgeoError
+from symgeo.geometry.declarations import Space
+from symgeo.kernels.layout import Layout
+
+
+class _InCoordinates(Manifold):
+    def __init__(
+        self, coords: Any, metric: Any, embedding: Any, domain: Any, periods: Any, params: Any
+    ) -> None:
+        symbols, points = reading.coordinates(coords)
+        given = {
+            reading.find_symbol(key, symbols, "coordinate"): reading.expression(period, "periods")
+            for key, period in reading.mapping(periods, "periods").items()
+        }
+        formulas = (metric, embedding, reading.condition(domain), tuple(given.values()))
+        values = reading.parameters(params, formulas)
+        reading.distinct_names((*symbols, *values))
+        metric, embedding, domain, lengths = reading.resolve(formulas, (*symbols, *values))
+        found = find_periods(symbols, embedding, values) if embedding else {}
+        found |= dict(zip(given, lengths, strict=True))
+        domain, entries = split_domain(symbols, domain, found, values)
+        near = None
+        if len(points.shape) == 2:
+            near = tuple(points.gather(np.eye(*points.shape).reshape(1, -1))[:, 0].tolist())
+        space = Space(symbols, metric, embedding, domain=domain, near=near)
+        super().__init__(space, Layout(points, points, entries), values)
+
+
+class Chart(_InCoordinates):
+    """A manifold given by coordinates and a metric.
+
+    Args:
+        coords: The coordinate symbols. With a matrix of them, points are matrices.
+        metric: The symmetric, positive definite matrix gᵢⱼ.
+        domain: A SymPy condition, such as `y > 0`.
+        periods: The period of each angle, such as `{u: 2 * sp.pi}`.
+        params: A value for every other symbol. The symbols stay in the formulas.
+    """
+
+    def __init__(
+        self, coords: Any, metric: Any, domain: Any = None, periods: Any = None, params: Any = None
+    ) -> None:
+        size, entries = len(reading.coordinates(coords)[0]), reading.expressions(metric, "metric")
+        entries = entries.reshape(1, 1) if entries.size == size == 1 else entries
+        if entries.shape != (size, size):
+            raise SymgeoError(f"metric must have shape ({size}, {size}), not {entries.shape}.")
+        super().__init__(coords, reading.as_tuples(entries), None, domain, periods, params)
+
+    def _validate(self) -> None:
+        kernels = self.kernels.using("numpy")
+        metric: Any = kernels.model.space.metric
+        super()._validate()
+        if metric != tuple(zip(*metric, strict=True)):
+            checks.check_symmetric(kernels, metric)
+        checks.check_periodic(kernels, metric, "the metric")
+
+
+class Embedding(_InCoordinates):
+    """A manifold given by a map from coordinates into Euclidean space, with the metric JᵀJ.
+
+    Args:
+        coords: The coordinate symbols.
+        map: The ambient coordinates, as SymPy expressions.
+        domain: A SymPy condition, such as `v > 0`.
+        periods: Periods beyond those that are found from the map.
+        params: A value for every other symbol. The symbols stay in the formulas.
+    """
+
+    def __init__(
+        self, coords: Any, map: Any, domain: Any = None, periods: Any = None, params: Any = None
+    ) -> None:
+        size, entries = len(reading.coordinates(coords)[0]), reading.expressions(map, "map")
+        if entries.size < size:
+            raise SymgeoError(f"map has {entries.size} entries, fewer than the {size} coordinates.")
+        super().__init__(coords, None, tuple(entries.ravel()), domain, periods, params)
+
+    def embed(self, points: Any) -> Array:
+        """The ambient positions of points."""
+        return self._quantity("expression", self.kernels.model.space.embedding)(points)
+
+    def locate(self, ambient_points: Any) -> Array:
+        """The coordinates of ambient positions on the manifold."""
+        return locate(self.kernels, ambient_points)
+
+
+class LevelSet(Manifold):
+    """The points of Euclidean space that satisfy some equations, with the metric they inherit.
+
+    Args:
+        coords: The ambient symbols. With a matrix of them, points are matrices.
+        equations: Expressions that are zero on the manifold, or `Eq` objects.
+        params: A value for every other symbol. The symbols stay in the formulas.
+        domain: A SymPy condition that keeps a part of it, such as `z > 0`.
+    """
+
+    def __init__(self, coords: Any, equations: Any, params: Any = None, domain: Any = None) -> None:
+        symbols, points = reading.coordinates(coords)
+        zeros = tuple(dict.fromkeys(_zeros(equations)))
+        if not 0 < len(zeros) < len(symbols):
+            raise SymgeoError(
+                f"a level set in {len(symbols)} coordinates needs from 1 to {len(symbols) - 1} "
+                f"equations, but has {len(zeros)}."
+            )
+        space = Space(symbols, equations=zeros, domain=reading.condition(domain))
+        super().__init__(space, Layout(points, points), reading.parameters(params, space))
+
+
+def _zeros(equations: Any) -> list[Any]:
+    if isinstance(equations, (list, tuple)):
+        return [zero for equation in equations for zero in _zeros(equation)]
+    if isinstance(equations, (bool, sp.logic.boolalg.BooleanAtom)):
+        raise SymgeoError(
+            "an equation is just True or False. Write sp.Eq(a, b) or a - b, not a == b."
+        )
+    if isinstance(equations, sp.Eq):
+        equations = equations.lhs - equations.rhs
+    return list(reading.expressions(equations, "equations").ravel())

@@ -1,0 +1,126 @@
+"""What every manifold offers, however it was declared."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symgeo.backends.job import Array
+from symgeo.declare import reading
+from symgeo.declare.base import Declared
+from symgeo.declare.quantity import Quantity
+from symgeo.engines import geodesics
+from symgeo.errors import SymgeoError
+from symgeo.geometry.declarations import Model, Space
+from symgeo.kernels.interface import Kernels
+from symgeo.kernels.layout import Layout
+
+
+class Manifold(Declared):
+    """A Riemannian manifold. Where a process is expected, it stands for its Brownian motion.
+
+    The Riemannian operations broadcast over leading axes, and take `backend=` and `workers=`.
+    """
+
+    def __init__(self, space: Space, layout: Layout, params: reading.Params) -> None:
+        reading.check_size(len(space.coords))
+        reading.distinct_names((*space.coords, *params))
+        declared = (*space.coords, *params)
+        model = Model(reading.resolve(space, declared), tuple(params))
+        self.kernels = Kernels(model, layout, list(params.values()))
+        self.name = type(self).__name__
+        self._validate()
+
+    def _validate(self) -> None:
+        self.kernels.samples  # noqa: B018 - the search raises if there is no valid point
+
+    def __repr__(self) -> str:
+        return f"{self.name}(dim={self.dim}, point_shape={self.point_shape}{self._values()})"
+
+    @property
+    def manifold(self) -> Manifold:
+        """The manifold itself, as for a process."""
+        return self
+
+    @property
+    def metric(self) -> Quantity:
+        """gᵢⱼ. On a level set it is the projector on the tangent space."""
+        return self._quantity("metric")
+
+    @property
+    def inverse_metric(self) -> Quantity:
+        """gⁱʲ."""
+        return self._quantity("inverse_metric")
+
+    @property
+    def volume_element(self) -> Quantity:
+        """√det g, which is 1 on a level set or a group."""
+        return self._quantity("volume_element")
+
+    @property
+    def christoffel(self) -> Quantity:
+        """[k, i, j] = Γᵏᵢⱼ, so that geodesics have ẍᵏ = −Γᵏᵢⱼẋⁱẋʲ."""
+        return self._quantity("christoffel")
+
+    @property
+    def riemann(self) -> Quantity:
+        """[l, i, j, k] = Rˡᵢⱼₖ, with Ricᵢₖ = Rʲᵢⱼₖ."""
+        return self._quantity("riemann")
+
+    @property
+    def ricci(self) -> Quantity:
+        """Ricᵢⱼ."""
+        return self._quantity("ricci")
+
+    @property
+    def scalar_curvature(self) -> Quantity:
+        """gⁱʲRicᵢⱼ, which is 2 on the unit 2-sphere."""
+        return self._quantity("scalar_curvature")
+
+    @property
+    def projection(self) -> Quantity:
+        """The ambient orthogonal projector on the tangent space."""
+        space = self.kernels.model.space
+        if not space.embedding and not any(part.equations for part in space.parts):
+            raise SymgeoError("only an Embedding or a LevelSet has a projection.")
+        return self._quantity("projection")
+
+    @property
+    def laplace_beltrami_drift(self) -> Quantity:
+        """−½ gⁱʲΓᵏᵢⱼ: the Itô drift of Brownian motion in these coordinates."""
+        return self._quantity("laplace_beltrami_drift")
+
+    def grad(self, f: Any) -> Quantity:
+        """The gradient of a SymPy function."""
+        return self._quantity("grad", reading.expression(f, "f"))
+
+    def div(self, V: Any) -> Quantity:
+        """The divergence of a vector field."""
+        return self._quantity("div", reading.vector(V, self.kernels.layout.vectors, "V"))
+
+    def laplacian(self, f: Any) -> Quantity:
+        """The Laplace-Beltrami operator, applied to a SymPy function."""
+        return self._quantity("laplacian", reading.expression(f, "f"))
+
+    def hessian(self, f: Any) -> Quantity:
+        """The covariant Hessian ∇ᵢ∇ⱼf."""
+        return self._quantity("hessian", reading.expression(f, "f"))
+
+    def exp(self, x: Any, v: Any, **options: Any) -> Array:
+        """The end of the geodesic that leaves x with velocity v."""
+        return geodesics.exp(self.kernels.using(**options), x, v)
+
+    def log(self, x: Any, y: Any, **options: Any) -> Array:
+        """The velocity at x of the shortest geodesic to y, or of one of them."""
+        return geodesics.log(self.kernels.using(**options), x, y)
+
+    def distance(self, x: Any, y: Any, **options: Any) -> Array:
+        """The length of the shortest geodesic."""
+        return geodesics.distance(self.kernels.using(**options), x, y)
+
+    def geodesic(self, x: Any, y: Any, times: Any, **options: Any) -> Array:
+        """The shortest geodesic, at x at time 0 and at y at 1, as (batch…, times, point…)."""
+        return geodesics.geodesic(self.kernels.using(**options), x, y, times)
+
+    def transport(self, x: Any, y: Any, v: Any, **options: Any) -> Array:
+        """The vector v at x, carried in parallel along the shortest geodesic to y."""
+        return geodesics.transport(self.kernels.using(**options), x, y, v)

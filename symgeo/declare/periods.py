@@ -1,0 +1,74 @@
+"""Periodic coordinates: find them in a map, and separate their intervals from the domain."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symgeo.declare.reading import Params
+from symgeo.errors import SymgeoError
+from symgeo.geometry.declarations import Model, Space, Vector
+from symgeo.kernels.core import Core
+from symgeo.kernels.survey import programs_of
+
+_HALF_TURNS = 24
+
+
+def find_periods(
+    coords: tuple[sp.Symbol, ...], embedding: Vector, params: Params
+) -> dict[sp.Symbol, Any]:
+    """The least period of each coordinate, among the multiples of its sines' half periods."""
+    waves = sp.Tuple(*embedding).atoms(sp.functions.elementary.trigonometric.TrigonometricFunction)
+    flat = Core(programs_of(Model(Space(coords), tuple(params))), list(params.values()))
+    flat = flat.using("numpy")
+    x = np.random.default_rng(0).uniform(0.1, 1.4, (len(coords), 8))
+    periods = {}
+    for index, coord in enumerate(coords):
+        rates = {sp.Abs(wave.args[0].diff(coord)) for wave in waves if wave.has(coord)}
+        rates = {rate for rate in rates if not rate.has(*coords) and rate != 0}
+        if not rates:
+            continue
+        half = sp.pi / min(rates, key=lambda rate: float(rate.xreplace(params)))
+        here = flat.evaluate(embedding, x)
+        for count in range(1, _HALF_TURNS + 1):
+            shifted = x + np.eye(len(x))[:, [index]] * count * float(half.xreplace(params))
+            gap = np.abs(flat.evaluate(embedding, shifted) - here)
+            if np.nanmax(gap, initial=0) < 1e-11 * np.nanmax(np.abs(here), initial=0):
+                periods[coord] = count * half
+                break
+    return periods
+
+
+def _bound(
+    condition: Any, coord: sp.Symbol, coords: tuple[sp.Symbol, ...]
+) -> list[tuple[bool, Any]]:
+    """The bounds that a condition puts on one coordinate alone: (is it a lower one, its value)."""
+    if not isinstance(condition, (sp.Gt, sp.Ge, sp.Lt, sp.Le)):
+        return []
+    if condition.lts == sp.Abs(coord) and not condition.gts.has(*coords):
+        return [(True, -condition.gts), (False, condition.gts)]
+    margin = condition.gts - condition.lts
+    slope = margin.diff(coord)
+    if margin.free_symbols & set(coords) != {coord} or not slope.is_number or slope == 0:
+        return []
+    return [(bool(slope > 0), -margin.xreplace({coord: 0}) / slope)]
+
+
+def split_domain(
+    coords: tuple[sp.Symbol, ...], domain: Any, periods: dict[sp.Symbol, Any], params: Params
+) -> tuple[Any, tuple[tuple[int, Any, Any], ...]]:
+    """The domain less the intervals that only say where angles lie, and the layout's periods."""
+    conditions, entries = list(sp.And.make_args(domain)), []
+    for coord, period in periods.items():
+        if period.has(*coords) or not period.xreplace(params).is_positive:
+            raise SymgeoError(f"the period of {coord} must be a positive constant, not {period}.")
+        bounding = [c for c in conditions if _bound(c, coord, coords)]
+        bounds = dict(bound for c in bounding for bound in _bound(c, coord, coords))
+        low = bounds.get(True, bounds.get(False, period) - period)
+        turns = float(((bounds.get(False, low + period) - low) / period).xreplace(params))
+        if turns > 1 - 1e-3:
+            conditions = [c for c in conditions if c not in bounding]
+        entries.append((coords.index(coord), period, low))
+    return sp.And(*conditions), tuple(entries)

@@ -1,0 +1,160 @@
+"""Read the SymPy objects that users pass. A string is never parsed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symgeo.errors import SymgeoError, TooLargeError
+from symgeo.geometry.declarations import Vector, free_symbols, substitute
+from symgeo.kernels.arrays import as_floats
+from symgeo.kernels.layout import Arrangement
+
+MAX_COORDINATES = 256
+
+Params = dict[sp.Symbol, float]
+
+
+def expression(value: Any, name: str) -> Any:
+    try:
+        expr = sp.sympify(value, strict=True)
+    except sp.SympifyError:
+        expr = None
+    if not isinstance(expr, sp.Expr) or expr.is_Matrix:
+        raise SymgeoError(f"{name} must be made of SymPy expressions or numbers, not {value!r}.")
+    return expr.doit() if expr.has(sp.Derivative, sp.Sum) else expr
+
+
+def objects(value: Any) -> Any:
+    """A scalar, nested sequences or a SymPy matrix, as a NumPy array of the same entries."""
+    if isinstance(value, (sp.MatrixBase, sp.MatrixExpr, sp.NDimArray)):
+        value = (value if hasattr(value, "tolist") else value.as_explicit()).tolist()
+    elif isinstance(value, (list, tuple, sp.Tuple)):
+        value = [objects(item).tolist() for item in value]
+    return np.array(value, dtype=object)
+
+
+def expressions(value: Any, name: str) -> Any:
+    array = objects(value)
+    entries = [expression(entry, name) for entry in array.ravel()]
+    return np.array(entries, dtype=object).reshape(array.shape)
+
+
+def as_tuples(array: Any) -> Any:
+    return tuple(map(as_tuples, array)) if isinstance(array, np.ndarray) else array
+
+
+def check_size(count: int) -> None:
+    if count > MAX_COORDINATES:
+        raise TooLargeError(f"this has {count:,} coordinates, and the limit is {MAX_COORDINATES}.")
+
+
+def coordinates(coords: Any) -> tuple[tuple[sp.Symbol, ...], Arrangement]:
+    """The distinct symbols, and how points arrange them. Only a matrix may repeat a symbol."""
+    array = objects(coords)
+    if array.ndim != 2 or (1 in array.shape and not isinstance(coords, list)):
+        array = array.ravel()
+    if not array.size or not all(isinstance(entry, sp.Symbol) for entry in array.flat):
+        raise SymgeoError(
+            f"coords must be SymPy symbols, such as sp.symbols('x y'), not {coords!r}."
+        )
+    symbols = tuple(dict.fromkeys(array.flat))
+    check_size(len(symbols))
+    distinct_names(symbols if array.ndim == 2 else array.flat)
+    return symbols, Arrangement(array.shape, tuple(map(symbols.index, array.flat)))
+
+
+def distinct_names(symbols: Iterable[sp.Symbol]) -> None:
+    seen = set()
+    for symbol in symbols:
+        if symbol.name in seen:
+            raise SymgeoError(
+                f"the name {symbol.name} is used twice among the coordinates, the parameters "
+                "(the manifold's too) and the time. Rename one."
+            )
+        seen.add(symbol.name)
+
+
+def vector(value: Any, arrangement: Arrangement, name: str) -> Vector:
+    """A vector field, as its components or shaped like the manifold's tangent vectors."""
+    array = expressions(value, name)
+    if array.shape == arrangement.shape:
+        first = [arrangement.entries.index(i) for i in range(arrangement.size)]
+        return tuple(array.ravel()[first])
+    if array.size != arrangement.size or np.squeeze(array).ndim > 1:
+        raise SymgeoError(
+            f"{name} must have {arrangement.size} components, but has shape {array.shape}. "
+            "There is one for each coordinate or, on a group, for each basis matrix."
+        )
+    return tuple(array.ravel())
+
+
+def find_symbol(key: Any, symbols: Iterable[sp.Symbol], kind: str) -> sp.Symbol:
+    """The one of `symbols` that `key`, a symbol or a name, stands for."""
+    named = {symbol.name: symbol for symbol in symbols}
+    name = key.name if isinstance(key, sp.Symbol) else key
+    if not isinstance(name, str) or name not in named:
+        raise SymgeoError(f"{key} is not a {kind}. There are: {', '.join(named) or 'none'}.")
+    return named[name]
+
+
+def mapping(value: Any, name: str) -> Mapping[Any, Any]:
+    if value is not None and not isinstance(value, Mapping):
+        raise SymgeoError(f"{name} must be a dict from symbols to values, not {value!r}.")
+    return value or {}
+
+
+def parameter_values(values: Any, symbols: Iterable[sp.Symbol]) -> Params:
+    found = {}
+    for key, value in mapping(values, "params").items():
+        symbol = find_symbol(key, symbols, "parameter")
+        number = as_floats(value, f"the parameter {symbol}")
+        if number.ndim or not np.isfinite(number):
+            raise SymgeoError(f"the parameter {symbol} must be one finite number, not {value!r}.")
+        if (symbol.is_positive and number <= 0) or (symbol.is_nonnegative and number < 0):
+            raise SymgeoError(f"the parameter {symbol} is declared positive, but is {value!r}.")
+        found[symbol] = float(number)
+    return found
+
+
+def parameters(params: Any, formulas: Any) -> Params:
+    """New parameters, named by symbol or by the name of a symbol in `formulas`."""
+    used = {symbol.name: symbol for symbol in free_symbols(formulas)}
+    symbols = [
+        used.get(key, sp.Symbol(key)) if isinstance(key, str) else key
+        for key in mapping(params, "params")
+    ]
+    if not all(isinstance(symbol, sp.Symbol) for symbol in symbols):
+        raise SymgeoError(f"the keys of params must be symbols or their names, not {list(params)}.")
+    distinct_names(symbols)
+    return parameter_values(params, symbols)
+
+
+def resolve(formulas: Any, declared: Iterable[sp.Symbol]) -> Any:
+    """`formulas` in the declared symbols, which are matched by name. Any other is refused."""
+    named = {symbol.name: symbol for symbol in declared}
+    used = free_symbols(formulas)
+    unknown = sorted(str(symbol) for symbol in used if getattr(symbol, "name", None) not in named)
+    if unknown:
+        raise SymgeoError(
+            f"the symbol {', '.join(unknown)} is not declared. Make it a coordinate, or give it a "
+            f"value, as in params={{{unknown[0]}: 1.0}}."
+        )
+    renamed = {symbol: named[symbol.name] for symbol in used if symbol != named[symbol.name]}
+    return substitute(formulas, renamed) if renamed else formulas
+
+
+def condition(domain: Any) -> Any:
+    """A domain as one condition. A list stands for all of its members."""
+    if isinstance(domain, (list, tuple)):
+        return sp.And(*map(condition, domain))
+    if domain is None or domain is True:
+        return sp.true
+    if domain is False or domain == sp.false:
+        raise SymgeoError("the domain is empty.")
+    if not isinstance(domain, sp.logic.boolalg.Boolean) or domain.is_Symbol:
+        raise SymgeoError(f"domain must be a SymPy condition, such as y > 0, not {domain!r}.")
+    return sp.to_nnf(domain, simplify=False)

@@ -1,0 +1,1 @@
+"""Generic algorithms. They see a process only through its kernels."""

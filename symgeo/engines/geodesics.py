@@ -1,0 +1,1 @@
+"""Exp, Log and what follows from them."""

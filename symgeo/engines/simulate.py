@@ -1,0 +1,223 @@
+"""Simulate paths."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.backends.parallel import Workers, generator, split, streams
+from symgeo.engines.pacing import default_step
+from symgeo.engines.stepping import Stepper
+from symgeo.errors import SymgeoError, TooLargeError
+from symgeo.kernels import arrays
+from symgeo.kernels.edges import approach_edge, nearest_edge
+from symgeo.kernels.interface import Kernels, kernels_of
+from symgeo.results.paths import Paths
+
+METHODS = ("auto", "geodesic", "euler", "heun", "jet")
+MAX_STEPS = 10**8
+
+_BLOCK = 6144
+_DRAWS_AT_ONCE = 2**17
+_STEPS_TO_PLOT = 100
+_DEFAULT_STIFFNESS = 0.4**2
+
+
+def simulate(
+    X: Any,
+    x0: Any,
+    t: Any,
+    paths: int = 1,
+    steps: int | None = None,
+    method: str = "auto",
+    save: str = "path",
+    *,
+    noise: Any = None,
+    project: bool = True,
+    rng: Any = None,
+    backend: str = "auto",
+    workers: Workers = None,
+) -> Paths:
+    """Simulate paths of a process that starts at `x0` at time 0.
+
+    Args:
+        X: A process, or a manifold for its Brownian motion.
+        x0: The start, or a batch of starts.
+        t: The end time, or an increasing array of the times to report.
+        paths: The number of paths from each start.
+        steps: The number of steps in all. The default aims at a bias of about 0.001.
+        method: "geodesic" (weak order 2), or "euler", "heun" or "jet" (weak order 1). "auto" is
+            "geodesic", or "heun" where the noise does not span the tangent space.
+        save: "path", or "end" to keep the last points only.
+        noise: Standard normal draws of shape (batch…, paths, steps, X.noise_size).
+        project: False lets a first-order scheme drift off the manifold.
+        rng: A seed or a generator.
+        backend: "auto", "numpy", "numba" or "cuda".
+        workers: A thread count or an executor.
+
+    Returns:
+        Paths whose `points` have shape (batch…, paths, times, point…).
+    """
+    kernels, random = kernels_of(X, backend, workers), generator(rng)
+    keep = arrays.choice(save, "save", ("path", "end")) == "path"
+    method = _method(kernels, method, project)
+    x, batch = kernels.enter(x0, "x0")
+    report = _report_times(t)
+    paths = arrays.count(paths, "paths")
+    steps = None if steps is None else arrays.count(steps, "steps")
+    if noise is not None:
+        noise = _read_noise(kernels, noise, batch, paths, steps)
+        paths, steps = noise.shape[-3:-1]
+        noise = noise.reshape(-1, *noise.shape[-2:]).transpose(1, 2, 0)
+    lanes = x.shape[1] * paths
+    arrays.check_memory(2.0 * lanes * kernels.size, "Simulate fewer paths at a time.")
+    stepper = Stepper(kernels, method, bool(project))
+    every_step = keep and np.ndim(t) == 0
+    longest = np.inf
+    if steps is None and lanes:
+        stepper = Stepper(kernels, method, bool(project), _DEFAULT_STIFFNESS)
+        longest = default_step(stepper, x, 0.0, report[-1])
+        longest = min(longest, report[-1] / _STEPS_TO_PLOT) if every_step else longest
+    grid, saved = time_grid(report, steps, longest)
+    saved = np.arange(len(grid)) if every_step else saved if keep else saved[-1:]
+    remedy = 'Pass save="end", or an array of the times to keep as t, or fewer paths.'
+    arrays.check_memory(1.5 * lanes * len(saved) * kernels.size, remedy)
+    points, exited = run_paths(stepper, np.repeat(x, paths, axis=1), grid, saved, random, noise)
+    points = kernels.leave(points.reshape(kernels.size, *batch, paths, len(saved)))
+    return Paths(X, grid[saved], points, exited.reshape(*batch, paths), method, len(grid) - 1)
+
+
+def _method(kernels: Kernels, method: str, project: bool) -> str:
+    if arrays.choice(method, "method", METHODS) == "auto":
+        return "geodesic" if kernels.elliptic and project else "heun"
+    if method == "geodesic":
+        kernels.require_elliptic('method="geodesic"')
+    return method
+
+
+def _report_times(t: Any) -> Array:
+    if arrays.as_floats(t, "t").ndim == 0:
+        return np.array([arrays.positive_number(t, "t")])
+    times = arrays.increasing(t, "t")
+    if times[0] < 0 or times[-1] <= 0:
+        raise SymgeoError(
+            f"paths start at time 0, so t must be positive, but it starts at {times[0]}."
+        )
+    return times
+
+
+def _read_noise(
+    kernels: Kernels, noise: Any, batch: tuple[int, ...], paths: int, steps: int | None
+) -> Array:
+    draws, size = arrays.as_floats(noise, "noise"), kernels.noise_size
+    if size == 1 and draws.ndim and (draws.ndim == 1 or draws.shape[-1] != 1):
+        draws = draws[..., None]
+    draws = draws[None] if draws.ndim == 2 else draws
+    try:
+        count = draws.shape[-3] if paths == 1 else paths
+        shape = (*batch, count, steps or draws.shape[-2], size)
+        if draws.shape[-2:] != shape[-2:] or not draws.size:
+            raise ValueError
+        draws = np.broadcast_to(draws, shape)
+    except (ValueError, IndexError):
+        raise SymgeoError(
+            f"noise has shape {np.shape(noise)}, but must be (paths, steps, {size}): "
+            f"this process takes {size} normal draws a step."
+        ) from None
+    if not np.isfinite(draws).all():
+        raise SymgeoError("noise must be finite.")
+    return draws
+
+
+def time_grid(report: Array, steps: int | None, longest: float) -> tuple[Array, Array]:
+    """Times from 0 that include those to report, and where those lie among them."""
+    knots = np.concatenate([[0.0], report]) if report[0] > 0 else report
+    gaps = np.diff(knots)
+    if steps is None:
+        counts = np.maximum(np.ceil(gaps / longest - 1e-9), 1)
+    elif steps < len(gaps):
+        raise SymgeoError(f"steps is {steps}, but {len(gaps)} are needed to visit every time in t.")
+    else:
+        counts = 1 + np.diff(np.round((steps - len(gaps)) * knots / knots[-1]))
+    if not counts.sum() <= MAX_STEPS:
+        raise TooLargeError(
+            f"this would take {counts.sum():.3g} steps a path, and the limit is {MAX_STEPS:.0e}. "
+            "Check the unit of time, or pass a smaller `steps`."
+        )
+    marks = np.concatenate([[0], np.cumsum(counts)]).astype(int)
+    return np.interp(np.arange(marks[-1] + 1), marks, knots), marks[-len(report) :]
+
+
+def run_paths(
+    stepper: Stepper,
+    x: Array,
+    grid: Array,
+    saved: Array,
+    rng: np.random.Generator,
+    noise: Array | None = None,
+) -> tuple[Array, Array]:
+    """The points at `grid[saved]`, as (size, lanes, times), and which paths have stopped."""
+    blocks = split(x.shape[1], _BLOCK)
+    tasks = [
+        (
+            stepper,
+            x[:, block],
+            grid,
+            saved,
+            stream,
+            None if noise is None else noise[..., block],
+            len(blocks),
+        )
+        for block, stream in zip(blocks, streams(rng, len(blocks)), strict=True)
+    ]
+    points, exited = np.empty((x.shape[1], len(saved), len(x))), np.empty(x.shape[1], dtype=bool)
+    for block, done in zip(blocks, stepper.kernels.run(_run_block, tasks, "paths"), strict=True):
+        points[block], exited[block] = done[0].transpose(2, 1, 0), done[1]
+    return points.transpose(2, 0, 1), exited
+
+
+def _run_block(
+    stepper: Stepper,
+    x: Array,
+    grid: Array,
+    saved: Array,
+    rng: np.random.Generator,
+    noise: Array | None,
+    blocks: int,
+) -> tuple[Array, Array]:
+    kernels, (size, lanes), steps = stepper.kernels, x.shape, len(grid) - 1
+    # Care takes its draws elsewhere, so that one lane's trouble leaves the others' noise alone.
+    spare = streams(rng, 1)[0]
+    life: Array = 1 / (1 - spare.random((lanes,))) + 1e-12
+    points = np.empty((size, len(saved), lanes))
+    points[:, saved == 0] = x[:, None]
+    chunk = max(1, _DRAWS_AT_ONCE // (kernels.noise_size * lanes))
+    for start in range(0, steps, chunk):
+        stop = min(start + chunk, steps)
+        if noise is None:
+            draws = kernels.normal(rng, stop - start, kernels.noise_size, lanes)
+        else:
+            draws = noise[start:stop]
+        first, last = np.searchsorted(saved, [start, stop], side="right")
+        keep = first < last and saved[first] < stop
+        repeats = blocks * (steps - start) / chunk
+        x, life, history = stepper.advance(
+            x, life, grid[start : stop + 1], draws, spare, keep, max(repeats, 1)
+        )
+        if first < last:
+            points[:, first:last] = history[saved[first:last] - stop - 1].transpose(1, 0, 2)
+    exited = life == 0
+    if exited.any() and any(kernels.reach):
+        last_inside = x[:, exited]
+        on_edge = approach_edge(
+            kernels, last_inside, nearest_edge(kernels, last_inside, kernels.reach), 12
+        )
+        frozen = (points[:, :, exited] == last_inside[:, None]).all(axis=0) & (saved > 0)[:, None]
+        points[:, :, exited] = np.where(frozen, on_edge[:, None], points[:, :, exited])
+    if stepper.project and kernels.components > kernels.dim:
+        flat = points.reshape(size, -1)
+        settled = kernels.settle(flat)
+        points = np.where(np.isfinite(settled), settled, flat).reshape(points.shape)
+    return points, exited

@@ -1,0 +1,160 @@
+"""Turn what users hold into float64 arrays, or say why it cannot be done."""
+
+from __future__ import annotations
+
+import datetime
+import numbers
+import os
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symgeo.backends.job import Array
+from symgeo.errors import SymgeoError, TooLargeError
+
+# Rounding to three significant digits moves a number by at most this share of it.
+PRINTED = 5.001e-3
+_DATES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
+
+
+def as_floats(values: Any, name: str) -> Array:
+    if isinstance(values, sp.MatrixBase) and 1 in values.shape:
+        values = list(values)
+    if np.ma.isMaskedArray(values):
+        values = np.ma.filled(values.astype(np.float64), np.nan)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise SymgeoError(f"{name} has rows of different lengths.") from None
+    first = array.flat[0] if array.size else None
+    if isinstance(first, _DATES):
+        raise SymgeoError(
+            f"{name} holds dates or durations, whose unit would be a guess. Convert them, "
+            f"for example to days: ({name} - {name}.min()) / np.timedelta64(1, 'D')"
+        )
+    if array.dtype.kind in "cSU" or values is None or isinstance(first, str):
+        raise SymgeoError(f"{name} must hold real numbers, but holds {first!r}.")
+    try:
+        return array.astype(np.float64, copy=False)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise SymgeoError(f"{name} must hold real numbers only: {error}") from None
+
+
+def describe_row(name: str, batch: tuple[int, ...], lane: int) -> str:
+    if not batch:
+        return name
+    index = tuple(map(int, np.unravel_index(lane, batch)))
+    return f"row {index[0] if len(index) == 1 else index} of {name}"
+
+
+def as_rows(values: Any, shape: tuple[int, ...], name: str) -> tuple[Array, tuple[int, ...]]:
+    """A batch of finite arrays of `shape` as one row each, with the shape of the batch."""
+    if hasattr(values, "as_quat"):
+        values = values.as_matrix()
+    elif isinstance(values, (list, tuple)) and values and hasattr(values[0], "as_quat"):
+        values = [rotation.as_matrix() for rotation in values]
+    array = as_floats(values, name)
+    if shape == (1,) and array.shape[-1:] != (1,):
+        array = array[..., None]
+    batch = array.shape[: max(array.ndim - len(shape), 0)]
+    if array.shape[len(batch) :] != shape:
+        hint = ""
+        if shape == (3, 3) and array.shape[-1:] == (4,):
+            hint = " For quaternions, pass scipy's Rotation.from_quat(q, scalar_first=...)."
+        elif array.ndim == 2 and array.shape[:1] == shape:
+            hint = " Points go in rows: transpose it."
+        wanted = ", ".join(map(str, shape))
+        raise SymgeoError(
+            f"{name} has shape {array.shape}, but must have shape (..., {wanted}).{hint}"
+        )
+    rows = array.reshape(-1, int(np.prod(shape)))
+    if not np.isfinite(rows).all():
+        lane = int(np.isfinite(rows).all(axis=1).argmin())
+        raise SymgeoError(
+            f"{describe_row(name, batch, lane)} is not finite: {rows[lane]}. "
+            "Drop or fill the rows with NaN or infinite values."
+        )
+    return rows, batch
+
+
+def check_near(rows: Array, miss: Array, batch: tuple[int, ...], name: str) -> None:
+    """Refuse the rows that miss the manifold by more than printed data do."""
+    near = miss <= PRINTED * np.sqrt(np.einsum("ij,ij->i", rows, rows)) + 1e-12
+    if not near.all():
+        lane = int(near.argmin())
+        by = f" by {miss[lane]:.3g}" if np.isfinite(miss[lane]) else ""
+        raise SymgeoError(
+            f"{describe_row(name, batch, lane)}, {rows[lane].tolist()}, is off the manifold{by}, "
+            "which is more than rounding explains. Check its units, its signs and the order of "
+            "its columns, or move it onto the manifold first."
+        )
+
+
+def positive(values: Any, name: str) -> Array:
+    array = as_floats(values, name)
+    good = np.isfinite(array) & (array > 0)
+    if not good.all():
+        raise SymgeoError(f"{name} must be positive and finite, but is {array[~good].flat[0]}.")
+    return array
+
+
+def positive_number(value: Any, name: str) -> float:
+    array = positive(value, name)
+    if array.size != 1:
+        raise SymgeoError(f"{name} must be one number, but has shape {array.shape}.")
+    return float(array.item())
+
+
+def count(value: Any, name: str, least: int = 1) -> int:
+    whole = isinstance(value, numbers.Real) and float(value).is_integer()
+    if not whole or isinstance(value, bool) or value < least:
+        raise SymgeoError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def choice(value: Any, name: str, options: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise SymgeoError(f"{name} must be one of {options}, not {value!r}.")
+    return value
+
+
+def increasing(values: Any, name: str) -> Array:
+    times = as_floats(values, name)
+    if times.ndim != 1 or not times.size:
+        raise SymgeoError(f"{name} must be a flat series of times, but has shape {times.shape}.")
+    if not np.isfinite(times).all():
+        raise SymgeoError(f"row {np.isfinite(times).argmin()} of {name} is not finite.")
+    if (np.diff(times) <= 0).any():
+        i = int((np.diff(times) <= 0).argmax())
+        fault = "repeated" if times[i] == times[i + 1] else "unsorted"
+        raise SymgeoError(
+            f"{name} must be increasing, but is {fault} at row {i + 1}: {times[i + 1]} follows "
+            f"{times[i]}. Sort by time, and drop or merge repeats."
+        )
+    return times
+
+
+def broadcast(**batches: tuple[int, ...]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*batches.values())
+    except ValueError:
+        shapes = ", ".join(f"{name} has {shape}" for name, shape in batches.items())
+        raise SymgeoError(f"the batch shapes do not broadcast: {shapes}.") from None
+
+
+def spread(columns: Array, batch: tuple[int, ...], onto: tuple[int, ...]) -> Array:
+    """Columns for one batch shape, repeated to fill a larger one."""
+    padded = columns.reshape(len(columns), *(1,) * (len(onto) - len(batch)), *batch)
+    return np.broadcast_to(padded, (len(columns), *onto)).reshape(len(columns), -1)
+
+
+def check_memory(floats: float, remedy: str) -> None:
+    """Refuse a result that would take more than half of the machine's memory."""
+    known = "SC_PHYS_PAGES" in getattr(os, "sysconf_names", ())
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if known else 2**35
+    if 8 * floats > memory / 2:
+        raise TooLargeError(
+            f"the result would need {8 * floats / 1e9:,.0f} GB, and this machine has "
+            f"{memory / 1e9:,.0f} GB of memory. {remedy}"
+        )

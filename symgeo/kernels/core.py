@@ -1,0 +1,92 @@
+"""A model's kernels, bound to parameter values and a backend."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.backends.kernel import Kernel, check_backend, has_numba, standard_normal
+from symgeo.backends.parallel import Workers, check_workers, run_blocks
+from symgeo.kernels.programs import Programs
+
+Result = TypeVar("Result")
+
+
+class Core:
+    """Looks kernels up by the name of their recipe: `core("step", "euler", True)`.
+
+    Points are columns of `size` numbers, and tangent vectors are columns of `components`.
+    """
+
+    def __init__(self, programs: Programs, params: Sequence[float]) -> None:
+        self.programs = programs
+        self.params = np.array(params, dtype=np.float64)
+        self.backend: str = "auto"
+        self.workers: Workers = None
+        self.model = model = programs.model
+        self.size, self.components = len(model.space.coords), model.space.components
+        self.dim, self.noise_size = model.space.dim, model.noise_size
+        self.has_drift, self.has_edges = model.has_drift, bool(model.space.edges)
+        self.has_equations = any(part.equations or part.membership for part in model.space.parts)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # An executor stays in the process that owns it.
+        return self.__dict__ | {"workers": 1}
+
+    def __call__(self, name: str, *options: Any) -> Kernel:
+        bound = {"params": self.params, "time": 0.0}
+        return Kernel(self.programs.get(name, *options), self.backend, bound)
+
+    def using(self, backend: str = "auto", workers: Workers = None) -> Self:
+        check_backend(backend)
+        check_workers(workers)
+        other = copy.copy(self)
+        other.backend, other.workers = backend, workers
+        return other
+
+    def normal(self, rng: np.random.Generator, *shape: int) -> Array:
+        return standard_normal(rng, shape, self.backend)
+
+    def run(
+        self,
+        function: Callable[..., Result],
+        tasks: Sequence[tuple[Any, ...]],
+        label: str | None = None,
+    ) -> Iterator[Result]:
+        """Yield `function(*task)` for each task, on the workers."""
+        workers = self.workers
+        if workers is None and (self.backend == "numpy" or not has_numba()):
+            workers = 1  # short NumPy calls only fight over the interpreter's lock
+        return run_blocks(function, tasks, workers, label)
+
+    def evaluate(self, exprs: Any, x: Array) -> Array:
+        """SymPy expressions in the model's symbols, or nested tuples of them, at the points x."""
+        return self("quantity", "expression", exprs)(x=x).value
+
+    def settle(self, x: Array, iterations: int = 12) -> Array:
+        """Points moved onto the equations. Those that do not converge become NaN."""
+        if not self.has_equations:
+            return x
+        restore = self("restore")
+        done = restore(x=x)
+        x, active = done.x, np.arange(x.shape[1])
+        for _ in range(iterations):
+            # Newton's method squares the error, so a move this small has left only rounding.
+            moving = done.moved > 1e-17 * np.einsum("ij,ij->j", done.x, done.x) + 1e-60
+            active = active[moving]
+            if not active.size:
+                return x
+            done = restore(x=x[:, active])
+            x[:, active] = done.x
+        x[:, active] = np.nan
+        return x
+
+    def is_valid(self, x: Array) -> Array:
+        """Whether each point is finite and in the domain, with a positive metric."""
+        found = self("validity")(x=x)
+        finite = np.isfinite(x).all(axis=0) & np.isfinite(found.pivot)
+        return finite & (found.margin > 0) & (found.pivot > 0)

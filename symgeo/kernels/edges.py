@@ -1,0 +1,62 @@
+"""Which edges of its domain a process really reaches."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.kernels.core import Core
+
+
+def approach_edge(core: Core, x: Array, edge: Array, iterations: int) -> Array:
+    """Move each point most of the way to its edge, again and again, without leaving the domain."""
+    lanes, share = np.arange(x.shape[1]), np.full(x.shape[1], 0.9)
+    for _ in range(iterations):
+        found = core("margins")(x=x)
+        v = -found.inward[edge, :, lanes].T * found.margins[edge, lanes] * share
+        moved = core.settle(core("move")(x=x, v=v).x)
+        after = core("margins")(x=moved).margins
+        good = (after > 0).all(axis=0) & (after[edge, lanes] < found.margins[edge, lanes])
+        x, share = np.where(good, moved, x), np.where(good, 0.9, share / 3)
+    return x
+
+
+def nearest_edge(core: Core, x: Array, reach: tuple[float, ...]) -> Array:
+    """The reachable edge that each point is closest to."""
+    found = core("margins")(x=x)
+    distance = found.margins * np.linalg.norm(found.inward, axis=1)
+    return np.where(
+        (np.array(reach)[:, None] > 0) & np.isfinite(distance), distance, np.inf
+    ).argmin(axis=0)
+
+
+@np.errstate(all="ignore")
+def measure_reach(core: Core, samples: Array) -> tuple[float, ...]:
+    """For each edge, the factor from margin over standard deviation to distance; or else zero.
+
+    Near the edge the margin b has variance ∝ bᵃ and drift μ. By Feller's test it reaches zero if
+    a < 2 and 2bμ/variance < 1, or if the drift alone carries it there.
+    """
+    reach = [0.0] * len(core.model.space.edges)
+    for edge in range(len(reach)):
+        chosen = np.full(samples.shape[1], edge)
+        probes = [approach_edge(core, samples, chosen, 3)]
+        for _ in range(2):
+            probes.append(approach_edge(core, probes[-1], chosen, 1))
+        margin = np.array([core("margins")(x=x).margins[edge] for x in probes])
+        motions = [core("edge_motion")(x=x) for x in probes]
+        variance = np.array([motion.variance[edge] for motion in motions])
+        drift = np.array([motion.drift[edge] for motion in motions])
+        depths = np.diff(np.log(margin), axis=0)
+        earlier, power = np.diff(np.log(variance), axis=0) / depths
+        # Rounding near a degenerate edge gives no steady power.
+        steady = np.abs(power - earlier) < 0.05
+        diffuses = steady & (power < 1.9) & (2 * margin[2] * drift[2] / variance[2] < 0.995)
+        fading = np.diff(np.log(-drift), axis=0) / depths
+        carried = (fading.max(axis=0) < 0.9) & (steady | ~variance.any(axis=0))
+        close = depths.max(axis=0) < -0.5
+        reached = close & (diffuses | carried)
+        if reached.any() and reached.sum() >= 0.1 * close.sum():
+            typical = np.median(np.nan_to_num(power[reached], posinf=0, neginf=0))
+            reach[edge] = 1 / (1 - min(round(float(typical), 1), 1.8) / 2)
+    return tuple(reach)

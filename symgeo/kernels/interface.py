@@ -1,0 +1,237 @@
+"""The object that engines work through."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.backends.parallel import Workers
+from symgeo.errors import SymgeoError, TooLargeError
+from symgeo.geometry.declarations import Model
+from symgeo.kernels.arrays import PRINTED, as_floats, as_rows, check_near, describe_row
+from symgeo.kernels.core import Core
+from symgeo.kernels.edges import measure_reach
+from symgeo.kernels.groups import onto_group
+from symgeo.kernels.layout import Layout
+from symgeo.kernels.survey import find_points, programs_of
+
+MAX_SYMMETRIES = 240
+
+
+class Kernels(Core):
+    """Kernels, with the way in and out for users' points, and the facts that engines need."""
+
+    def __init__(self, model: Model, layout: Layout, params: Sequence[float]) -> None:
+        super().__init__(programs_of(model), params)
+        self.layout = layout
+        self.point_shape = layout.points.shape
+        self._facts: dict[str, Any] = {}  # shared with the copies that `using` makes
+
+    def _fact(self, name: str, find: Callable[[Self], Any]) -> Any:
+        if name not in self._facts:
+            self._facts[name] = find(self.using("numpy", 1))
+        return self._facts[name]
+
+    def nudged(self, params: Array) -> Self:
+        """The same process at nearby parameter values, for which the same facts hold."""
+        other = self.using(self.backend, self.workers)
+        other.params = np.array(params, dtype=np.float64)
+        return other
+
+    def brownian(self) -> Kernels:
+        """Brownian motion on the declared manifold, whose geometry is the declared one."""
+        model = Model(self.model.space, self.model.params)
+        if model == self.model:
+            return self
+        plain = self._fact("brownian", lambda _: Kernels(model, self.layout, list(self.params)))
+        return plain.using(self.backend, self.workers)
+
+    @property
+    def samples(self) -> Array:
+        """Some points of the manifold."""
+        return self._fact("samples", lambda k: find_points(k.model.space, k.model.params, k.params))
+
+    @property
+    def speed(self) -> float:
+        """The generator is ½·speed·Δ + D, in the geometry that the kernels use."""
+        if self.model.has_own_metric or self.model.scale == 1:
+            return 1.0
+        return float(self.evaluate(self.model.scale, np.zeros(self.size))[0] ** 2)
+
+    @property
+    def reach(self) -> tuple[float, ...]:
+        """A number for each edge of the domain, which is zero if the process cannot reach it."""
+        return self._fact("reach", lambda k: measure_reach(k, k.samples))
+
+    @property
+    def elliptic(self) -> bool:
+        return self._fact("elliptic", lambda k: bool(k.spans_tangents(k.samples).mean() > 0.5))
+
+    def spans_tangents(self, x: Array) -> Array:
+        """Whether the noise moves each point in every direction."""
+        if not self.model.has_own_metric or self.noise_size < self.dim:
+            return np.full(x.shape[1], self.noise_size >= self.dim and self.speed > 0)
+        draws = np.tile(np.eye(self.noise_size), x.shape[1])
+        noise = self("coefficients")(x=np.repeat(x, self.noise_size, axis=1), draws=draws).noise
+        fields = np.nan_to_num(
+            noise.reshape(self.components, -1, self.noise_size), posinf=0, neginf=0
+        )
+        sizes = np.linalg.svd(fields.transpose(1, 0, 2), compute_uv=False)
+        return sizes[:, self.dim - 1] > 1e-7 * sizes[:, 0]
+
+    def require_elliptic(self, purpose: str) -> None:
+        if not self.elliptic:
+            raise SymgeoError(
+                f"{purpose} needs an elliptic process, but the noise does not span the tangent "
+                "space. Add noise fields; as it is, the process can only be simulated."
+            )
+
+    @property
+    def periods(self) -> tuple[list[int], Array, Array]:
+        """The periodic coordinates, their periods, and the lower ends of their intervals."""
+        indices = [index for index, _, _ in self.layout.periods]
+        ends = tuple(tuple(rest) for _, *rest in self.layout.periods)
+        if not ends:
+            return [], np.zeros((0, 1)), np.zeros((0, 1))
+        values = self._fact("periods", lambda k: k.evaluate(ends, np.zeros(k.size)))
+        return indices, values[:, 0], values[:, 1]
+
+    def wrap(self, x: Array) -> Array:
+        indices, periods, lows = self.periods
+        if indices:
+            turned = np.mod(x[indices] - lows, periods)
+            inside = (x[indices] >= lows) & (x[indices] < lows + periods)
+            x = x.copy()
+            x[indices] = np.where(inside, x[indices], lows + np.where(turned < periods, turned, 0))
+        return x
+
+    def unwrap(self, x: Array, near: Array) -> Array:
+        """The points x, moved by whole periods to lie closest to `near`."""
+        indices, periods, _ = self.periods
+        if indices:
+            x = np.array(np.broadcast_arrays(x, near)[0])
+            x[indices] -= periods * np.round((x[indices] - near[indices]) / periods)
+        return x
+
+    def orbit(self, x: Array) -> Array:
+        """Each point's images under the quotient's group, as (images, size, lanes)."""
+        images = [x]
+        for earlier, generator in self._fact("group", Kernels._enumerate_group):
+            images.append(self.evaluate(self.layout.symmetries[generator], images[earlier]))
+        return np.array(images)
+
+    def _enumerate_group(self) -> list[tuple[int, int]]:
+        """Each element but the identity, as an earlier element followed by a generator."""
+        if not self.layout.symmetries:
+            return []
+        images, steps = [self.samples[:, :4]], []
+        for earlier, image in enumerate(images):
+            for generator, symmetry in enumerate(self.layout.symmetries):
+                new = self.evaluate(symmetry, image)
+                if not any(np.allclose(self.unwrap(new, old), old, atol=1e-6) for old in images):
+                    images.append(new)
+                    steps.append((earlier, generator))
+            if len(images) > MAX_SYMMETRIES:
+                raise TooLargeError(
+                    f"the maps generate more than {MAX_SYMMETRIES} symmetries. The group must be "
+                    "finite, with maps that are exact. For translations, declare periods."
+                )
+        return steps
+
+    def enter(self, points: Any, name: str) -> tuple[Array, tuple[int, ...]]:
+        """Users' points, checked and moved onto the manifold: columns, and their batch shape."""
+        x, batch = self.enter_ambient(points, name)
+        found = self("validity")(x=x)
+        for good, fault in (
+            (found.margin > 0, f"is outside the domain, {self._domain()}"),
+            (
+                np.isfinite(found.pivot) & (found.pivot > 0),
+                "is where the metric is not positive definite",
+            ),
+        ):
+            if not good.all():
+                lane = int(good.argmin())
+                point = self.layout.points.scatter(x[:, lane]).tolist()
+                raise SymgeoError(f"{describe_row(name, batch, lane)}, {point}, {fault}.")
+        return x, batch
+
+    def _domain(self) -> str:
+        text = " and ".join(map(str, self.model.space.edges)) if self.has_edges else ""
+        return text if len(text) < 200 else "where the declared inequalities hold"
+
+    def enter_ambient(self, points: Any, name: str) -> tuple[Array, tuple[int, ...]]:
+        """As `enter`, without the checks of the domain and of the metric."""
+        rows, batch = as_rows(points, self.point_shape, name)
+        given = self.layout.points.gather(rows)
+        x = self._onto_groups(self.settle(given))
+        if x is not given or self.layout.points.repeats:
+            change = self.layout.points.scatter(x).reshape(rows.shape) - rows
+            check_near(rows, np.sqrt(np.einsum("ij,ij->i", change, change)), batch, name)
+        return self.wrap(x), batch
+
+    def _onto_groups(self, x: Array) -> Array:
+        parts = self.model.space.parts
+        starts = itertools.accumulate((len(part.coords) for part in parts), initial=0)
+        for part, start in zip(parts, starts, strict=False):
+            span, order = slice(start, start + len(part.coords)), math.isqrt(len(part.coords))
+            if part.basis and not part.membership:
+                x = x.copy()
+                found = onto_group(
+                    np.array(part.basis, dtype=float), x[span].T.reshape(-1, order, order)
+                )
+                x[span] = found.reshape(-1, order**2).T
+            elif part.rotation:
+                blocks = x[span].T.reshape(-1, order, order)[:, : part.rotation, : part.rotation]
+                x[:, np.linalg.det(np.nan_to_num(blocks)) < 0] = np.nan
+        return x
+
+    def leave(self, x: Array, batch: tuple[int, ...] | None = None) -> Array:
+        """Columns (size, batch…) as users' points (batch…, point…)."""
+        batch = x.shape[1:] if batch is None else batch
+        return self.layout.points.scatter(
+            self.wrap(x.reshape(self.size, -1)).reshape(self.size, *batch)
+        )
+
+    def enter_vectors(self, vectors: Any, name: str) -> tuple[Array, tuple[int, ...]]:
+        """Users' tangent vectors, shaped like `M.log`'s results or as flat components."""
+        array, arrangement = as_floats(vectors, name), self.layout.vectors
+        shape = arrangement.shape
+        if array.shape[-len(shape) :] != shape and array.shape[-1:] == (self.components,):
+            rows, batch = as_rows(array, (self.components,), name)
+            return rows.T, batch
+        rows, batch = as_rows(array, shape, name)
+        v = arrangement.gather(rows)
+        if arrangement.repeats and not np.allclose(
+            arrangement.scatter(v).reshape(rows.shape),
+            rows,
+            atol=PRINTED * np.abs(rows).max(initial=0),
+        ):
+            raise SymgeoError(f"{name} must be symmetric, as the points are.")
+        return v, batch
+
+    def leave_vectors(self, v: Array, batch: tuple[int, ...]) -> Array:
+        return self.layout.vectors.scatter(v.reshape(self.components, *batch))
+
+    def tangent_frames(self, x: Array) -> Array:
+        """Orthonormal bases of white tangent vectors, as (lanes, components, dim)."""
+        k, lanes = self.components, x.shape[1]
+        if k == self.dim:
+            return np.broadcast_to(np.eye(k), (lanes, k, k))
+        found = self("whitening")(x=np.repeat(x, k, axis=1), v=np.tile(np.eye(k), lanes))
+        projectors = found.white_tangent.reshape(k, lanes, k).transpose(1, 0, 2)
+        return np.linalg.eigh(projectors)[1][:, :, k - self.dim :]
+
+
+def kernels_of(process: Any, backend: str = "auto", workers: Workers = None) -> Kernels:
+    """The kernels of a process, or of Brownian motion on a manifold."""
+    kernels = getattr(process, "kernels", None)
+    if not isinstance(kernels, Kernels):
+        raise SymgeoError(
+            f"expected a manifold or a process, such as sg.Sphere(2), not {process!r}."
+        )
+    return kernels.using(backend, workers)

@@ -1,0 +1,118 @@
+"""Look at a declaration numerically: find points on it, and see what holds at all of them."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+import sympy as sp
+
+from symgeo.backends import cache
+from symgeo.backends.job import Array
+from symgeo.errors import SymgeoError
+from symgeo.geometry.declarations import Model, Space, fingerprint, free_symbols
+from symgeo.geometry.riemannian import UniformCurvature
+from symgeo.kernels.core import Core
+from symgeo.kernels.programs import Programs
+
+_SAMPLES = 32
+_SCALES = (1.0, 0.1, 10.0, 1e-3, 1e3, 1e-6, 1e6)
+
+
+def no_survey(space: Space) -> None:
+    return None
+
+
+@functools.lru_cache(maxsize=256)
+def programs_of(model: Model, surveyed: bool = True) -> Programs:
+    return Programs(model, uniform_curvature if surveyed else no_survey)
+
+
+def find_points(space: Space, params: tuple[sp.Symbol, ...], values: Array) -> Array:
+    """Some valid points, the same ones on every call."""
+    if space.factors:
+        return np.concatenate([find_points(factor, params, values) for factor in space.factors])
+    core = Core(programs_of(Model(space, params)), list(values)).using("numpy")
+    rng = np.random.default_rng(0)
+    centre = np.zeros(core.size) if space.near is None else np.array(space.near)
+    cause = ""
+    for scale in _SCALES if space.near is None else (0.5 / core.dim**0.25, 0.01):
+        spread = scale * rng.standard_normal((core.components, 4 * _SAMPLES))
+        with np.errstate(all="ignore"):
+            x = core("move")(x=centre, v=spread).x if space.basis else centre[:, None] + spread
+            x, problem = _make_valid(core, x, rng)
+        if x.size:
+            return x[:, np.arange(_SAMPLES) % x.shape[1]]
+        cause = cause or problem
+    raise SymgeoError(cause)
+
+
+def _make_valid(core: Core, x: Array, rng: np.random.Generator) -> tuple[Array, str]:
+    """The candidates that can be made valid, and what is wrong if none can."""
+    if core.model.space.equations:
+        x = core.settle(x, 60)
+        # Where the Jacobian loses rank, Newton's method slows from quadratic to linear.
+        nudge = 1e-5 * rng.standard_normal(x.shape) * np.abs(x).max(axis=0)
+        left = core("restore").scan(3, x=x + nudge).moved
+        x = x[:, left < 1e-8 * (nudge**2).sum(axis=0)]
+        if not x.size:
+            return x, (
+                "no regular point of the level set was found. The equations must have real "
+                "solutions, and independent, non-zero gradients there: drop repeated equations, "
+                "and write f rather than f**2."
+            )
+    for _ in range(100 if core.has_edges and not core.is_valid(x).sum() >= _SAMPLES else 0):
+        edge = core("margins")(x=x)
+        worst, lanes = np.nan_to_num(edge.margins, nan=1.0).argmin(axis=0), np.arange(x.shape[1])
+        depth = np.maximum(-edge.margins[worst, lanes], 0) * rng.uniform(1, 2, x.shape[1])
+        if not (depth > 0).any():
+            break
+        x = core.settle(
+            core("move")(x=x, v=np.nan_to_num(edge.inward[worst, :, lanes].T * depth)).x
+        )
+    if not (core("validity")(x=x).margin > 0).any():
+        return x[:, :0], f"no point was found in the domain {core.model.space.domain}. Is it empty?"
+    return x[:, core.is_valid(x)], (
+        "the metric is not positive definite at any point tried. A metric must be, and an "
+        "embedding needs a Jacobian of full rank. If it is only so in part, declare that domain."
+    )
+
+
+def uniform_curvature(space: Space) -> UniformCurvature | None:
+    """The curvature, if it is the same everywhere. Then steps need not compute it.
+
+    Formulas that can hide a bump from the sample points are not trusted to it.
+    """
+    formulas = (space.metric or (), space.embedding or (), space.equations)
+    functions = sp.Tuple(*formulas).atoms(sp.Function, sp.Max, sp.Min)
+    if (
+        space.dim == 1
+        or not any(formulas)
+        or free_symbols(formulas) - set(space.coords)
+        or free_symbols(space.domain) - set(space.coords)
+        or any(f.func not in (sp.sin, sp.cos, sp.sinh, sp.cosh) for f in functions)
+    ):
+        return None
+    model = Model(space)
+    found = cache.remember(f"curvature {fingerprint(model, model)}", lambda: _measure(model))
+    return UniformCurvature(*found) if found else None
+
+
+def _measure(model: Model) -> list[object] | None:
+    core = Core(programs_of(model, surveyed=False), ()).using("numpy")
+    x, k = find_points(model.space, (), core.params), core.components
+    found = core("curvature_probe")(x=np.repeat(x, k, axis=1), w=np.tile(np.eye(k), x.shape[1]))
+    ricci, tangent = (a.reshape(k, -1, k).transpose(1, 0, 2) for a in (found.ricci, found.tangent))
+    typical = np.median(ricci, axis=0)
+    size = np.median(np.abs(ricci).max(axis=(1, 2)))
+    scalar = float(f"{np.median(found.scalar):.11g}")
+
+    def agree(a: Array, b: Array | float) -> bool:
+        return bool(np.all(np.abs(a - b) < 1e-6 * size))
+
+    if not agree(found.scalar, scalar):
+        return None
+    if agree(ricci, tangent * scalar / core.dim):
+        return [scalar, scalar / core.dim]
+    typical[np.abs(typical) < 1e-9 * size] = 0
+    return [scalar, typical.tolist() if agree(ricci, typical) else None]

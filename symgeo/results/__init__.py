@@ -1,0 +1,1 @@
+"""What engines return: frozen records with summaries and plots."""

@@ -1,0 +1,1 @@
+"""Tests. The package layout lets them share `references`."""
