@@ -11,7 +11,7 @@ from symgeo.declare.quantity import Quantity
 from symgeo.engines import geodesics
 from symgeo.errors import SymgeoError
 from symgeo.geometry.declarations import Model, Space
-from symgeo.kernels.interface import Kernels
+from symgeo.kernels.interface import Kernels, kernels_of
 from symgeo.kernels.layout import Layout
 
 
@@ -107,20 +107,20 @@ class Manifold(Declared):
 
     def exp(self, x: Any, v: Any, **options: Any) -> Array:
         """The end of the geodesic that leaves x with velocity v."""
-        return geodesics.exp(self.kernels.using(**options), x, v)
+        return geodesics.exp(kernels_of(self, **options), x, v)
 
     def log(self, x: Any, y: Any, **options: Any) -> Array:
         """The velocity at x of the shortest geodesic to y, or of one of them."""
-        return geodesics.log(self.kernels.using(**options), x, y)
+        return geodesics.log(kernels_of(self, **options), x, y)
 
     def distance(self, x: Any, y: Any, **options: Any) -> Array:
         """The length of the shortest geodesic."""
-        return geodesics.distance(self.kernels.using(**options), x, y)
+        return geodesics.distance(kernels_of(self, **options), x, y)
 
     def geodesic(self, x: Any, y: Any, times: Any, **options: Any) -> Array:
         """The shortest geodesic, at x at time 0 and at y at 1, as (batch…, times, point…)."""
-        return geodesics.geodesic(self.kernels.using(**options), x, y, times)
+        return geodesics.geodesic(kernels_of(self, **options), x, y, times)
 
     def transport(self, x: Any, y: Any, v: Any, **options: Any) -> Array:
         """The vector v at x, carried in parallel along the shortest geodesic to y."""
-        return geodesics.transport(self.kernels.using(**options), x, y, v)
+        return geodesics.transport(kernels_of(self, **options), x, y, v)

@@ -12,8 +12,16 @@ import numpy as np
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers
 from symgeo.errors import SymgeoError, TooLargeError
-from symgeo.geometry.declarations import Model
-from symgeo.kernels.arrays import PRINTED, as_floats, as_rows, check_near, describe_row
+from symgeo.geometry.declarations import Model, Vector
+from symgeo.kernels.arrays import (
+    PRINTED,
+    as_floats,
+    as_rows,
+    broadcast,
+    check_near,
+    describe_row,
+    spread,
+)
 from symgeo.kernels.core import Core
 from symgeo.kernels.edges import measure_reach
 from symgeo.kernels.groups import onto_group
@@ -21,6 +29,8 @@ from symgeo.kernels.layout import Layout
 from symgeo.kernels.survey import find_points, programs_of
 
 MAX_SYMMETRIES = 240
+
+Batch = tuple[int, ...]
 
 
 class Kernels(Core):
@@ -143,7 +153,7 @@ class Kernels(Core):
                 )
         return steps
 
-    def enter(self, points: Any, name: str) -> tuple[Array, tuple[int, ...]]:
+    def enter(self, points: Any, name: str) -> tuple[Array, Batch]:
         """Users' points, checked and moved onto the manifold: columns, and their batch shape."""
         x, batch = self.enter_ambient(points, name)
         found = self("validity")(x=x)
@@ -164,7 +174,7 @@ class Kernels(Core):
         text = " and ".join(map(str, self.model.space.edges)) if self.has_edges else ""
         return text if len(text) < 200 else "where the declared inequalities hold"
 
-    def enter_ambient(self, points: Any, name: str) -> tuple[Array, tuple[int, ...]]:
+    def enter_ambient(self, points: Any, name: str) -> tuple[Array, Batch]:
         """As `enter`, without the checks of the domain and of the metric."""
         rows, batch = as_rows(points, self.point_shape, name)
         given = self.layout.points.gather(rows)
@@ -190,15 +200,23 @@ class Kernels(Core):
                 x[:, np.linalg.det(np.nan_to_num(blocks)) < 0] = np.nan
         return x
 
-    def leave(self, x: Array, batch: tuple[int, ...] | None = None) -> Array:
+    def leave(self, x: Array, batch: Batch | None = None) -> Array:
         """Columns (size, batch…) as users' points (batch…, point…)."""
         batch = x.shape[1:] if batch is None else batch
         return self.layout.points.scatter(
             self.wrap(x.reshape(self.size, -1)).reshape(self.size, *batch)
         )
 
-    def enter_vectors(self, vectors: Any, name: str) -> tuple[Array, tuple[int, ...]]:
-        """Users' tangent vectors, shaped like `M.log`'s results or as flat components."""
+    def enter_vectors(
+        self, vectors: Any, name: str, at: tuple[Array, Batch]
+    ) -> tuple[Array, Array, Batch]:
+        """Users' tangent vectors at the points that `enter` gave: both, on one batch shape."""
+        v, own = self._read_vectors(vectors, name)
+        batch = broadcast(**{"the base point": at[1], name: own})
+        return spread(*at, batch), spread(v, own, batch), batch
+
+    def _read_vectors(self, vectors: Any, name: str) -> tuple[Array, Batch]:
+        """They are shaped like `M.log`'s results, or are flat components."""
         array, arrangement = as_floats(vectors, name), self.layout.vectors
         shape = arrangement.shape
         if array.shape[-len(shape) :] != shape and array.shape[-1:] == (self.components,):
@@ -214,8 +232,17 @@ class Kernels(Core):
             raise SymgeoError(f"{name} must be symmetric, as the points are.")
         return v, batch
 
-    def leave_vectors(self, v: Array, batch: tuple[int, ...]) -> Array:
+    def leave_vectors(self, v: Array, x: Array, batch: Batch) -> Array:
+        """Columns of vectors at the columns x, as users' vectors (batch…, vector…)."""
         return self.layout.vectors.scatter(v.reshape(self.components, *batch))
+
+    def enter_function(self, expr: Any) -> Any:
+        """A SymPy function of the declared coordinates, in those of `model`."""
+        return expr
+
+    def enter_field(self, field: Vector) -> Vector:
+        """A SymPy vector field in the declared coordinates, in those of `model`."""
+        return field
 
     def tangent_frames(self, x: Array) -> Array:
         """Orthonormal bases of white tangent vectors, as (lanes, components, dim)."""
