@@ -24,6 +24,7 @@ from symgeo.declare.latlon import from_latlon, to_latlon
 from symgeo.declare.manifold import Manifold
 from symgeo.declare.processes import BrownianMotion, Diffusion, ito_correction, lie_bracket
 from symgeo.declare.quantity import Quantity
+from symgeo.engines.density import log_density
 from symgeo.engines.simulate import simulate
 from symgeo.errors import AccuracyWarning, SymgeoError, TooLargeError
 

@@ -10,7 +10,7 @@ import numpy as np
 from symgeo.geometry.frames import Frame
 from symgeo.geometry.riemannian import Geometry
 from symgeo.program.calculus import traced
-from symgeo.program.functions import absolute, maximum, sqrt
+from symgeo.program.functions import absolute, maximum, minimum, sqrt
 from symgeo.program.graph import Tensor, is_zero, tensor, zeros
 from symgeo.program.linalg import dot
 
@@ -73,7 +73,9 @@ class Nearby:
         chord, middle = self._middle(x, y)
         ends = geometry.squared_norm(x, chord) + geometry.squared_norm(y, chord)
         squared = geometry.squared_norm(middle, chord)
+        unevenness = 0.0
         if not geometry.orthonormal:
+            unevenness = absolute(ends / 2 - squared) / ((ends + 4 * squared) / 6 + TINY)
             squared = (ends + 4 * squared) / 6
         # Bending the chord into a geodesic saves |Γ|²/12 of its energy.
         bend = geometry.ambient_bend(middle, chord)
@@ -86,9 +88,13 @@ class Nearby:
             # With s = sin²θ, the series of (θ / sin θ)², made to bar chords through the surface.
             s = normal / (2 * squared + TINY)
             barrier = s * s / maximum(1 - s, 1e-6)
+            # Opposite normals mean that the chord joins two sheets of a thin shape.
+            for here, there in zip(geometry.normals(x), geometry.normals(y), strict=True):
+                opposed = minimum(dot(here, there), 0.0)
+                barrier += 1e4 * opposed**2 / (dot(here, here) * dot(there, there))
             squared *= 1 + s / 3 + barrier * (8 / 45)
             turning += 4 * s + barrier
-        return tensor([squared, turning])
+        return tensor([squared, turning + unevenness + absolute(geometry.frame.turn(chord)) / 4])
 
     @traced
     def log(self, x: Tensor, y: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""What densities, bridges and likelihoods share: find the likely routes, and weigh paths."""

@@ -1,0 +1,229 @@
+"""Paths of least action, by Newton's method, and the feedback about them.
+
+The Hessian is block tridiagonal, so one backward Riccati sweep gives both the Newton step and
+the quadratic model of the action still to come, whose gradient is the guide.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.backends.kernel import Indexed
+from symgeo.engines.guiding.legs import Legs, clock
+from symgeo.kernels.interface import Kernels
+
+_ITERATIONS, _HALVINGS = 60, 10
+_PROBE = 1e-5
+
+
+@dataclass(frozen=True)
+class Paths(Legs):
+    grid: Array  # (steps + 1, paths): fractions of t
+    nodes: Array  # (steps + 1, size, paths)
+
+    @property
+    def steps(self) -> int:
+        return len(self.grid) - 1
+
+
+@dataclass(frozen=True)
+class Routes(Paths):
+    """Relaxed paths. The action from node k on is about slope·δ + ½ δᵀ curvature δ."""
+
+    slope: Array  # (steps, components, paths)
+    curvature: Array  # (steps, components, components, paths)
+    action: Array
+    log_mass: Array  # Laplace's estimate of the route's density, up to a constant
+    length: Array
+    turning: Array  # the most that one step turns, squared
+    decrement: Array  # how much more the action might fall
+    focused: Array  # whether the route nears a conjugate point
+
+
+class _Sweep(NamedTuple):
+    slope: Array
+    curvature: Array
+    log_determinant: Array
+    decrement: Array
+    focused: Array
+    shifts: Array
+
+
+def lanes(nodes: Array) -> Array:
+    """(steps, size, paths) as (size, steps × paths)."""
+    return nodes.transpose(1, 0, 2).reshape(nodes.shape[1], -1)
+
+
+def stacked(columns: Array, paths: int) -> Array:
+    """The inverse of `lanes`."""
+    return columns.reshape(len(columns), -1, paths).transpose(1, 0, 2)
+
+
+def first_node(kernels: Kernels, x: Array, start: Array, half_step: Array) -> Array:
+    """Where the drift has taken x by the middle of the first step."""
+    if not kernels.has_drift:
+        return x
+    return kernels("flow")(x=x, time=start, duration=half_step, growth=0).x
+
+
+def node_times(kernels: Kernels, grid: Array) -> Array:
+    """The fractions of the time at which nodes lie. With a drift they are half a step ahead."""
+    return np.concatenate([clock(grid)[:, 1], grid[-1:]]) if kernels.has_drift else grid
+
+
+def resample(kernels: Kernels, legs: Legs, nodes: Array, marks: Array, grid: Array) -> Paths:
+    """Paths on `grid`, through `nodes` that lie at the fractions `marks` of the time."""
+    count = len(legs)
+    columns, offsets = np.arange(count), 2.0 * np.arange(count)
+    ramp = np.tile(np.arange(len(marks), dtype=float), count)
+    wanted = np.clip(node_times(kernels, grid), marks[0], 1)
+    position = np.interp(wanted + offsets, (marks + offsets).T.ravel(), ramp)
+    below = np.clip(position.astype(int), 0, len(marks) - 2)
+    here, there = (lanes(nodes[i, :, columns].transpose(0, 2, 1)) for i in (below, below + 1))
+    w = kernels("short_log")(x=here, y=there).white * (position - below).ravel()
+    moved = kernels("shift")(x=here, w=w).x
+    if kernels.has_edges:
+        moved = np.where(kernels.is_valid(moved), moved, here)
+    moved = stacked(moved, count).copy()
+    moved[0], moved[-1] = first_node(kernels, legs.x, legs.start, legs.t * grid[1] / 2), legs.y
+    return legs.as_a(Paths, grid=grid, nodes=moved)
+
+
+def _terms(kernels: Kernels, paths: Paths, hessian: bool) -> SimpleNamespace:
+    """Each step's action, as (steps, paths), with derivatives by differences of its gradient."""
+    size, shape = 2 * kernels.components, (paths.steps, len(paths))
+    h, time, back = clock(paths.grid).transpose(1, 0, 2) * paths.t
+    probes = np.eye(size, size + 1, 1) if hessian else np.zeros((size, 1))
+    length = _PROBE * np.sqrt(kernels.speed * h).ravel()
+    found = kernels("action", kernels.reach).scan(
+        1,
+        columns=np.tile(np.arange(h.size), probes.shape[1]),
+        repeats=4,
+        x=Indexed(lanes(paths.nodes[:-1])),
+        y=Indexed(lanes(paths.nodes[1:])),
+        h=Indexed(h.ravel()),
+        back=Indexed(back.ravel()),
+        time=Indexed((paths.start + time + back).ravel()),
+        probe=np.repeat(probes, h.size, axis=1),
+        probe_length=Indexed(length),
+    )
+    energy, margin, squared, turning = (
+        values[: h.size].reshape(shape)
+        for values in (found.energy, found.margin, found.squared, found.turning)
+    )
+    action = np.where((margin > 0) & np.isfinite(energy), energy, np.inf).sum(axis=0)
+    terms = SimpleNamespace(
+        action=action, length=np.sqrt(squared).sum(axis=0), turning=turning.max(axis=0)
+    )
+    if hessian:
+        slopes = found.slope.reshape(size, size + 1, *shape).transpose(2, 3, 0, 1)
+        second = (slopes[..., 1:] - slopes[..., :1]) / (2 * length.reshape(*shape, 1, 1))
+        broken = ~np.isfinite(second).all(axis=(0, 2, 3))
+        terms.action[broken], second[:, broken], slopes[:, broken] = np.inf, 0, 0
+        terms.gradient, terms.hessian = slopes[..., :1], second + second.transpose(0, 1, 3, 2)
+    return terms
+
+
+def _floor(matrices: Array, least: Array) -> Array:
+    """Raise eigenvalues below `least` to it, in place, and say which matrices had any."""
+    diagonal = np.einsum("...ii->...i", matrices)
+    bound = (diagonal + np.abs(diagonal) - np.abs(matrices).sum(axis=-1)).min(axis=-1)
+    low = bound < least
+    if low.any():
+        values, vectors = np.linalg.eigh(matrices[low])
+        floored = np.maximum(values, least[low, None])
+        matrices[low] = (vectors * floored[:, None]) @ vectors.transpose(0, 2, 1)
+        low[low] = values[:, 0] < least[low]
+    return low
+
+
+def _sweep(kernels: Kernels, paths: Paths, terms: SimpleNamespace, for_guide: bool) -> _Sweep:
+    k, steps, count = kernels.components, paths.steps, len(paths)
+    variance = kernels.speed * paths.t
+    variances = np.diff(paths.grid, axis=0) * variance
+    # Each node's model is [slope | curvature], so that one product updates both.
+    models = np.concatenate([terms.gradient[:, :, :k], terms.hessian[:, :, :k, :k]], axis=-1)
+    couplings = np.concatenate([terms.gradient[:, :, k:], terms.hessian[:, :, k:, :k]], axis=-1)
+    pivots, rules = terms.hessian[:-1, :, k:, k:].copy(), np.empty((steps - 1, count, k, k + 1))
+    focused = np.zeros(count, dtype=bool)
+    for step in reversed(range(steps - 1)):
+        if for_guide:
+            focused |= _floor(models[step + 1, :, :, 1:], -2 / variance)
+        pivots[step] += models[step + 1, :, :, 1:]
+        couplings[step, :, :, 0] += models[step + 1, :, :, 0]
+        # The first pivots of a fine grid are rightly small: they hold the path's softest mode.
+        focused |= _floor(pivots[step], (0.3 if for_guide else 1e-3) / variances[step])
+        rules[step] = -np.linalg.solve(pivots[step], couplings[step])
+        models[step] += terms.hessian[step, :, :k, k:] @ rules[step]
+    if for_guide:
+        focused |= _floor(models[0, :, :, 1:], -2 / variance)
+    shifts = np.zeros((steps, count, k))
+    for step, rule in enumerate(rules):
+        shifts[step + 1] = rule[..., 0] + np.einsum("pij,pj->pi", rule[..., 1:], shifts[step])
+    return _Sweep(
+        models[..., 0].transpose(0, 2, 1),
+        models[..., 1:].transpose(0, 2, 3, 1),
+        np.linalg.slogdet(pivots)[1].sum(axis=0),
+        -np.einsum("spi,spi->p", rules[..., 0], couplings[:-1, :, :, 0]) / 2,
+        focused,
+        shifts[1:].transpose(0, 2, 1),
+    )
+
+
+def relax(kernels: Kernels, paths: Paths, tol: float, for_guide: bool = True) -> Routes:
+    """Lower each path's action until less than `tol` is left to gain. Broken paths get inf."""
+    finished, order = [], []
+    index = np.arange(len(paths))
+    for iteration in range(_ITERATIONS):
+        terms = _terms(kernels, paths, hessian=True)
+        sweep = _sweep(kernels, paths, terms, for_guide)
+        going = (sweep.decrement > tol + 1e-13 * np.abs(terms.action)) & np.isfinite(terms.action)
+        going &= iteration < _ITERATIONS - 1
+        if going.any():
+            onward, improved = _descend(
+                kernels, paths.take(going), sweep.shifts[..., going], terms.action[going]
+            )
+            going[going] = improved
+        if not going.all():
+            routes = paths.as_a(
+                Routes,
+                slope=sweep.slope,
+                curvature=sweep.curvature,
+                action=terms.action,
+                log_mass=-terms.action - sweep.log_determinant / 2,
+                length=terms.length,
+                turning=terms.turning,
+                decrement=sweep.decrement,
+                focused=sweep.focused,
+            )
+            finished.append(routes.take(~going) if going.any() else routes)
+            order.append(index[~going])
+        if not going.any():
+            break
+        paths, index = onward.take(improved), index[going]
+    routes = Routes.join(finished)
+    return routes.take(np.argsort(np.concatenate(order))) if len(finished) > 1 else routes
+
+
+def _descend(kernels: Kernels, paths: Paths, shifts: Array, action: Array) -> tuple[Paths, Array]:
+    """Take as much of each Newton step as lowers the action, and say where any did."""
+    nodes, pending = paths.nodes.copy(), np.arange(len(paths))
+    for halving in range(_HALVINGS):
+        trial = paths.take(pending)
+        w = lanes(shifts[..., pending]) / 3.0**halving
+        trial.nodes[1:-1] = stacked(
+            kernels("shift")(x=lanes(trial.nodes[1:-1]), w=w).x, len(pending)
+        )
+        better = _terms(kernels, trial, hessian=False).action < action[pending]
+        nodes[..., pending[better]] = trial.nodes[..., better]
+        pending = pending[~better]
+        if not pending.size:
+            break
+    improved = np.ones(len(paths), dtype=bool)
+    improved[pending] = False
+    return replace(paths, nodes=nodes), improved

@@ -1,0 +1,108 @@
+"""Mixtures of guides: for each leg, its routes and perhaps the arc."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.engines.guiding.action import Paths, Routes, lanes, stacked
+from symgeo.engines.guiding.legs import Legs, greatest, total
+from symgeo.engines.guiding.search import flow_back, regrid
+from symgeo.kernels.interface import Kernels
+
+KINDS = ("route", "arc", "chord", "linear")
+ROUTE, ARC, CHORD, LINEAR = range(4)
+
+
+@dataclass(frozen=True)
+class Guides(Paths):
+    """One guide in each column. Its tables hold for any t and any size of noise."""
+
+    kind: Array
+    mix: Array  # the guide's share of its pair's paths
+    share: Array  # (steps − 1, guides): the share of its variance that each step gives up
+    pull: Array  # (steps − 1, components, guides): the plain step from the node
+    gain: Array  # (steps − 1, components, components, guides): its change with the deviation
+
+    def mixed(self, mix: Array) -> Guides:
+        return replace(self, mix=mix / total(self.pair, mix))
+
+
+def even_shares(grid: Array) -> Array:
+    """The shares of a Brownian bridge: each step's length over the time that is left."""
+    return (np.diff(grid, axis=0) / (1 - grid[:-1]))[:-1]
+
+
+def route_guides(kernels: Kernels, routes: Routes, mix: Array) -> Guides:
+    variances = (np.diff(routes.grid, axis=0) * routes.t * kernels.speed)[:-1]
+    white = lanes(-routes.slope[:-1] * variances[:, None])
+    pull = kernels("whitening")(x=lanes(routes.nodes[:-2]), v=white).plain
+    gain = -routes.curvature[:-1] * variances[:, None, None]
+    # One variance serves all directions, and too narrow a one gives weights a heavy tail.
+    most = (1 + even_shares(routes.grid)) / 2
+    share = np.clip(-np.einsum("siip->sp", gain) / kernels.dim, -0.5, np.maximum(most, 0.7))
+    kind = np.full(len(routes), ROUTE)
+    return routes.as_a(
+        Guides, kind=kind, mix=mix, share=share, pull=stacked(pull, len(routes)), gain=gain
+    )
+
+
+def arc_guides(kernels: Kernels, legs: Legs, grid: Array, mix: Array, kind: int = ARC) -> Guides:
+    """Guides that need no route. The arc aims at where the drift would carry a point onto y."""
+    aims, share = np.repeat(legs.y[None], len(grid), axis=0), even_shares(grid)
+    if kind == ARC and kernels.has_drift:
+        flowed, growth = flow_back(kernels, legs, grid)
+        # A drift that contracts makes later noise count for more, and so weakens the pull.
+        h, scale = np.diff(grid, axis=0), np.exp(np.clip(-2 * growth[:-1] / kernels.dim, -600, 600))
+        share = np.minimum(
+            (h * scale / np.cumsum((h * scale)[::-1], axis=0)[::-1])[:-1], (1 + share) / 2
+        )
+        good = kernels.is_valid(lanes(flowed)).reshape(grid.shape) & np.isfinite(growth)
+        aims, share = np.where(good[:, None], flowed, aims), np.where(good[:-2], share, 0)
+    k, (steps, count) = kernels.components, share.shape
+    return legs.as_a(
+        Guides,
+        grid=grid,
+        nodes=aims,
+        kind=np.full(count, kind),
+        mix=mix,
+        share=share,
+        pull=np.zeros((steps, k, count)),
+        gain=np.zeros((steps, k, k, count)),
+    )
+
+
+def mixture(kernels: Kernels, routes: Routes, cut: float, defended: Array) -> Guides:
+    """The routes that matter and, on the legs of `defended` routes, the arc with half the paths."""
+    mass = routes.log_mass - greatest(routes.pair, routes.log_mass)
+    kept = mass > -cut - 0.02 * np.abs(routes.action)
+    routes, defended = routes.take(kept), defended[kept]
+    # Laplace's estimate is rough, so the lesser routes get more than it gives them.
+    mix = np.exp(0.6 * mass[kept])
+    first = np.unique(routes.leg, return_index=True)[1]
+    first = first[greatest(routes.leg, defended * 1.0)[first] > 0]
+    parts = [route_guides(kernels, routes, mix)]
+    if first.size:
+        arcs = routes.take(first)
+        parts.append(arc_guides(kernels, arcs, arcs.grid, total(routes.leg, mix)[first]))
+    guides = Guides.join(parts)
+    return guides.mixed(guides.mix)
+
+
+def on_grid(kernels: Kernels, guides: Guides, grid: Array) -> Guides:
+    """The same guides, in the same order, on another grid."""
+    parts, order = [], []
+    for kind in np.unique(guides.kind):
+        index = np.flatnonzero(guides.kind == kind)
+        some = guides.take(index)
+        if kind == ROUTE:
+            routes = regrid(kernels, some, grid[:, index])
+            parts.append(route_guides(kernels, routes, some.mix))
+        else:
+            parts.append(arc_guides(kernels, some, grid[:, index], some.mix, kind))
+        order.append(index)
+    return (
+        Guides.join(parts).take(np.argsort(np.concatenate(order))) if len(parts) > 1 else parts[0]
+    )

@@ -1,0 +1,86 @@
+"""Batches of bridge problems, held as arrays whose last axis runs over the batch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from symgeo.backends.job import Array
+
+Extended = TypeVar("Extended", bound="Legs")
+
+
+@dataclass(frozen=True)
+class Legs:
+    """From x at time `start` to y, a time t later.
+
+    A user's pair has a leg for each image of its end point, under periods and quotients. Legs of
+    one pair are disjoint events, so their densities add up.
+    """
+
+    pair: Array
+    leg: Array
+    x: Array
+    y: Array
+    t: Array
+    start: Array
+
+    def __len__(self) -> int:
+        return len(self.pair)
+
+    def take(self, index: Any) -> Self:
+        return replace(self, **{name: array[..., index] for name, array in vars(self).items()})
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        names = vars(parts[0])
+        return cls(**{n: np.concatenate([getattr(p, n) for p in parts], axis=-1) for n in names})
+
+    def as_a(self, kind: type[Extended], /, **more: Array) -> Extended:
+        """The same legs as another kind of record, with the further fields that it needs."""
+        shared = {f.name: getattr(self, f.name) for f in fields(kind) if f.name not in more}
+        return kind(**shared, **more)
+
+
+def greatest(groups: Array, values: Array) -> Array:
+    """For each entry, the greatest value in its group. NaN is passed over."""
+    best = np.full(groups.max(initial=0) + 1, -np.inf)
+    np.fmax.at(best, groups, values)
+    return best[groups]
+
+
+def least(groups: Array, values: Array) -> Array:
+    return -greatest(groups, -values)
+
+
+def total(groups: Array, values: Array) -> Array:
+    """For each entry, the sum over its group."""
+    return np.bincount(groups, values)[groups]
+
+
+def clock(grid: Array) -> Array:
+    """For each step of a grid (steps + 1, …): its length, its time, and how long the drift follows.
+
+    The drift's half steps are merged, so step k starts from a point that has followed the drift
+    to the middle of that step.
+    """
+    lengths = np.diff(grid, axis=0)
+    times = np.concatenate([grid[:-1] + lengths / 2, grid[-1:]])
+    return np.stack([lengths, times[:-1], np.diff(times, axis=0)], axis=1)
+
+
+def graded_grid(steps: int, columns: int) -> Array:
+    """Fractions of the time, closer at the ends, where bridges change fastest."""
+    even = np.linspace(0, 1, steps + 1)
+    grid = even - GRADING * np.sin(2 * np.pi * even) / (2 * np.pi)
+    return np.repeat(grid[:, None], columns, axis=1)
+
+
+import os
+
+GRADING = float(os.environ.get("GRADING", 0.5))

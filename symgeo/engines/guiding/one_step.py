@@ -1,0 +1,47 @@
+"""Pairs so close in time that the short-time kernel alone gives their density."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.engines.guiding.guides import Guides, arc_guides
+from symgeo.engines.guiding.legs import Legs, graded_grid, greatest, total
+from symgeo.engines.guiding.weights import Weigher, antithetic
+from symgeo.kernels.interface import Kernels
+
+# Beyond this squared angle a second geodesic may compete.
+_TURNING = 0.5
+
+
+def one_step(kernels: Kernels, legs: Legs, tol: float) -> tuple[Guides, Array, Array]:
+    """The legs of the pairs that one step serves, with each leg's pair's log density and error.
+
+    The error is how far the kernel is from satisfying Chapman-Kolmogorov, at four fixed points
+    round the middle of the way.
+    """
+    turning = kernels("short_log")(x=legs.x, y=legs.y).turning
+    legs = legs.take(greatest(legs.pair, np.nan_to_num(turning, nan=np.inf)) < _TURNING)
+    count, k = len(legs), kernels.components
+    single, double = (
+        arc_guides(kernels, legs, graded_grid(m, count), np.ones(count)) for m in (1, 2)
+    )
+    if not count:
+        return single, np.zeros(0), np.zeros(0)
+    columns = np.arange(count)
+    direct = (
+        Weigher(single, kernels.dim).weigh(kernels, columns, np.zeros((0, k, count))).log_weights
+    )
+    probes = np.random.default_rng(0).standard_normal((1, k, 2))
+    probes *= np.array([0.7, 1.6]) * np.sqrt(k) / np.linalg.norm(probes, axis=1)
+    draws = np.tile(antithetic(probes), count)
+    halved = Weigher(double, kernels.dim).weigh(kernels, np.repeat(columns, 4), draws).log_weights
+    peak = greatest(legs.pair, direct)
+    value = peak + np.log(total(legs.pair, np.exp(direct - peak)))
+    gaps = (
+        np.exp(halved.reshape(count, 2, 2) - value[:, None, None]).mean(axis=2)
+        - np.exp(direct - value)[:, None]
+    )
+    error = total(legs.pair, np.abs(gaps).max(axis=1)) + 1e-14 * (1 + np.abs(value))
+    served = error < tol
+    return single.take(served), value[served], error[served]

@@ -1,0 +1,139 @@
+"""One round of importance sampling, on a fine grid and a coarse one with the same noise."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.backends.parallel import split, streams
+from symgeo.engines.guiding.guides import Guides
+from symgeo.engines.guiding.legs import total
+from symgeo.engines.guiding.weights import NUMBERS_AT_ONCE, Weighed, Weigher, antithetic, coarsened
+from symgeo.kernels.interface import Kernels
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What is known of each pair's density. A unit is a path with its mirror image."""
+
+    units: Array
+    fine: Array  # log densities on the two grids
+    coarse: Array
+    variance: Array  # of `value`, for one unit
+    gap_variance: Array  # of `bias`, for one unit
+
+    @property
+    def bias(self) -> Array:
+        """The fine grid's error, as the scheme is of second order."""
+        return (self.coarse - self.fine) / 3
+
+    @property
+    def value(self) -> Array:
+        return self.fine - self.bias
+
+    def take(self, index: Any) -> Tally:
+        return Tally(*(array[index] for array in vars(self).values()))
+
+    def __add__(self, other: Tally) -> Tally:
+        units = self.units + other.units
+        a, b = self.units / units, other.units / units
+        fine = np.logaddexp(self.fine + np.log(a), other.fine + np.log(b))
+        coarse = np.logaddexp(self.coarse + np.log(a), other.coarse + np.log(b))
+        a, b = a * np.exp(2 * (self.fine - fine)), b * np.exp(2 * (other.fine - fine))
+        variance = a * self.variance + b * other.variance
+        return Tally(units, fine, coarse, variance, a * self.gap_variance + b * other.gap_variance)
+
+
+class Round(NamedTuple):
+    tally: Tally
+    weighed: Weighed | None  # the fine grid's lanes, if they were asked for
+    columns: Array
+
+
+def local_pairs(guides: Guides) -> tuple[Array, Array]:
+    """The distinct pairs, and the position among them of each guide's."""
+    return np.unique(guides.pair, return_inverse=True)
+
+
+def allocate(guides: Guides, units: Array) -> tuple[Array, Array]:
+    """How many of its pair's units each guide gets, and what share that is."""
+    position = local_pairs(guides)[1]
+    counts = np.maximum(np.round(guides.mix * units[position]), 2).astype(int)
+    return counts, counts / total(position, counts)
+
+
+def lanes_at_once(kernels: Kernels, steps: int) -> int:
+    return max(NUMBERS_AT_ONCE // (steps * kernels.components), 2048)
+
+
+def log_mean(groups: Array, log_values: Array, size: int) -> Array:
+    """The log of the mean of exp(values) in each group."""
+    peak = np.full(size, -1e300)
+    np.maximum.at(peak, groups, log_values)
+    sums = np.bincount(groups, np.exp(log_values - peak[groups]), size)
+    return peak + np.log(sums / np.bincount(groups, minlength=size))
+
+
+def _run(
+    kernels: Kernels,
+    weighers: tuple[Weigher, Weigher],
+    units: Array,
+    mix: Array,
+    rng: np.random.Generator,
+    repeats: int,
+    detailed: bool,
+) -> tuple[Array, Weighed | None]:
+    fine, coarse = weighers
+    draws = kernels.normal(rng, fine.guides.steps - 1, kernels.components, len(units))
+    columns, shared = np.repeat(units, 2), coarsened(draws, fine.guides.grid[:, 0])
+    first, second = (
+        weigher.weigh(kernels, columns, antithetic(noise), mix=mix, repeats=repeats)
+        for weigher, noise in ((fine, draws), (coarse, shared))
+    )
+    return np.array([first.log_weights, second.log_weights]), first if detailed else None
+
+
+def sample_round(
+    kernels: Kernels,
+    fine: Guides,
+    coarse: Guides,
+    units: Array,
+    rng: np.random.Generator,
+    detailed: bool,
+) -> Round:
+    counts, mix = allocate(fine, units)
+    pairs, position = local_pairs(fine)
+    columns = np.repeat(np.arange(len(fine)), counts)
+    weighers = Weigher(fine, kernels.dim), Weigher(coarse, kernels.dim)
+    chunks = split(len(columns), lanes_at_once(kernels, fine.steps) // 2)
+    tasks = [
+        (kernels, weighers, columns[chunk], mix, stream, len(chunks), detailed)
+        for chunk, stream in zip(chunks, streams(rng, len(chunks)), strict=True)
+    ]
+    parts, details = zip(*kernels.run(_run, tasks, "bridges"), strict=True)
+    owner, lane_owner = position[columns], np.repeat(position[columns], 2)
+    means, weights = [], []
+    for log_weights in np.concatenate(parts, axis=1):
+        means.append(log_mean(lane_owner, log_weights, len(pairs)))
+        relative = np.exp(log_weights - means[-1][lane_owner])
+        weights.append((relative[::2] + relative[1::2]) / 2)
+    drawn = np.bincount(owner)
+
+    def variance(values: Array) -> Array:
+        """Within guides only, because how many paths each guide gets is not random."""
+        squares = np.bincount(
+            columns, (values - (np.bincount(columns, values) / counts)[columns]) ** 2
+        )
+        return np.bincount(position, squares * counts / (counts - 1)) / drawn
+
+    gap = (weights[0] - weights[1]) / 3
+    tally = Tally(drawn, means[0], means[1], variance(weights[0] + gap), variance(gap))
+    weighed = (
+        Weighed(*(np.concatenate(a, axis=-1) for a in zip(*details, strict=True)))
+        if detailed
+        else None
+    )
+    return Round(tally, weighed, np.repeat(columns, 2))

@@ -1,0 +1,189 @@
+"""Find every route that carries a share of a pair's density, from many starting paths."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.engines.guiding.action import Paths, Routes, lanes, node_times, relax, resample
+from symgeo.engines.guiding.legs import Legs, clock, graded_grid, greatest
+from symgeo.engines.guiding.terrain import MAX_STEPS, Terrain
+from symgeo.kernels.interface import Kernels
+
+SETTLED = 0.01
+
+_MOST_ROUTES = 8
+# A step that turns by more is halved, and one that turns by far more passes through the surface.
+_TURNING, _BROKEN = 1.0, 50.0
+# For each attempt: the directions to set out in, how far in units of the reach, and the strides.
+_ATTEMPTS = (
+    (8, (0.3, 0.6), 24),
+    (24, (0.25, 0.5, 1, 2), 96),
+    (64, (0.5, 1, 2, 4, 8, 16, 32, 64), 384),
+)
+
+
+def find_routes(
+    kernels: Kernels, legs: Legs, terrain: Terrain, cut: float, for_guide: bool = True
+) -> list[Routes]:
+    """Distinct routes within exp(−cut) of their pair's best, in groups of equal step count.
+
+    A pair that is missing has no path between its points that could be found.
+    """
+    found: list[Routes] = []
+    pending = np.ones(len(legs), dtype=bool)
+    for attempt, (directions, lengths, strides) in enumerate(_ATTEMPTS):
+        for steps in np.unique(terrain.steps[pending]):
+            chosen = pending & (terrain.steps == steps)
+            bent = (~terrain.simple[chosen] | (attempt > 0)) & (kernels.size > 1)
+            starts = _starts(
+                kernels,
+                legs.take(chosen),
+                terrain.reach[chosen] * bent,
+                directions,
+                lengths,
+                strides,
+            )
+            steps = min(max(steps, 4 * 4**attempt if bent.any() else 2), MAX_STEPS // 4)
+            if len(starts[0]):
+                paths = resample(kernels, *starts, graded_grid(steps, len(starts[0])))
+                if kernels.has_drift:
+                    paths = Paths.join(
+                        [paths, _along_drift(kernels, legs.take(chosen & ~terrain.simple), steps)]
+                    )
+                found += _resolve(kernels, paths, cut, for_guide)
+        for routes in found:
+            pending &= ~np.isin(legs.pair, routes.pair)
+        if not pending.any() or kernels.size == 1:
+            break
+    return found
+
+
+def regrid(kernels: Kernels, routes: Paths, grid: Array, for_guide: bool = True) -> Routes:
+    """The same routes on another grid."""
+    paths = resample(kernels, routes, routes.nodes, node_times(kernels, routes.grid), grid)
+    return relax(kernels, paths, SETTLED if for_guide else 1e-9, for_guide)
+
+
+def _resolve(kernels: Kernels, paths: Paths, cut: float, for_guide: bool) -> Iterator[Routes]:
+    """Relax, keep the routes that matter, and halve the steps of pairs whose routes turn fast."""
+    routes = relax(kernels, paths, SETTLED, for_guide)
+    while True:
+        routes = routes.take(np.isfinite(routes.log_mass) & (routes.turning < _BROKEN))
+        if not len(routes):
+            return
+        score = routes.log_mass if for_guide else -routes.action
+        # A rough route's action is not to be trusted, so it cannot rule others out.
+        trusted = np.where(routes.turning > _TURNING, -np.inf, score)
+        slack = np.where(routes.turning > _TURNING, 0.3, 0.02) * np.abs(routes.action)
+        kept = score + slack > greatest(routes.pair, trusted) - cut
+        routes = _distinct(kernels, routes.take(kept), score[kept])
+        rough = greatest(routes.pair, routes.turning) > _TURNING
+        if not rough.all():
+            yield routes.take(~rough)
+        if not rough.any() or 4 * routes.steps > MAX_STEPS:
+            return
+        routes = routes.take(rough)
+        routes = regrid(kernels, routes, graded_grid(2 * routes.steps, len(routes)), for_guide)
+
+
+def _distinct(kernels: Kernels, routes: Routes, score: Array) -> Routes:
+    """The best routes of each leg that lie more than a bridge's half width from one another."""
+    order = np.lexsort((-score, routes.leg))
+    if (np.diff(routes.leg[order]) > 0).all():
+        return routes
+    places = np.unique(np.clip(np.arange(1, 4) * routes.steps // 4, 1, routes.steps - 1))
+    kept = []
+    for _ in range(_MOST_ROUTES):
+        _, first, leader = np.unique(routes.leg[order], return_index=True, return_inverse=True)
+        kept.append(order[first])
+        ends = [lanes(routes.nodes[places][..., index]) for index in (order, order[first][leader])]
+        squared = kernels("short_log")(x=ends[0], y=ends[1]).squared.reshape(len(places), -1)
+        order = order[~(squared.max(axis=0) < kernels.speed * routes.t[order] / 8)]
+        if not order.size:
+            break
+    return routes.take(np.sort(np.concatenate(kept)))
+
+
+def _directions(kernels: Kernels, x: Array, count: int) -> Array:
+    """White unit vectors at each point, as (components, points × count), in opposite pairs."""
+    if kernels.dim == 2:
+        angles = 0.3 + np.arange(count) * (2 * np.pi / count)
+        weights = np.array([np.cos(angles), np.sin(angles)])
+    else:
+        weights = np.random.default_rng(0).standard_normal((kernels.dim, count // 2))
+        weights = np.concatenate([weights, -weights], axis=1) / np.tile(
+            np.linalg.norm(weights, axis=0), 2
+        )
+    return (kernels.tangent_frames(x) @ weights).transpose(1, 0, 2).reshape(kernels.components, -1)
+
+
+def _starts(
+    kernels: Kernels,
+    legs: Legs,
+    reach: Array,
+    directions: int,
+    lengths: tuple[float, ...],
+    strides: int,
+) -> tuple[Legs, Array, Array]:
+    """Walks to y: straight there, and where `reach` is positive also after setting out aside.
+
+    Returns the legs of the unbroken ones, their nodes, and the share of the length up to each.
+    """
+    bent = np.flatnonzero(reach > 0)
+    index = np.concatenate([np.arange(len(legs)), np.repeat(bent, directions)])
+    w = np.zeros((kernels.components, len(index)))
+    if bent.size:
+        distances = np.outer(reach[bent], np.resize(lengths, directions)).ravel()
+        w[:, len(legs) :] = _directions(kernels, legs.x[:, bent], directions) * distances
+    legs, outward = legs.take(index), strides // 3
+    setting_out = (np.arange(strides) < outward)[:, None] & w.any(axis=0)
+    share = np.where(setting_out, 0, 1 / np.arange(strides, 0, -1)[:, None])
+    walked = kernels("walk").scan(
+        strides, record=("x",), x=legs.x, aim=legs.y, w=w, share=share, stride=setting_out / outward
+    )
+    nodes = np.concatenate([legs.x[None], walked.history.x[:-1], legs.y[None]])
+    steps = kernels("short_log")(x=lanes(nodes[:-1]), y=lanes(nodes[1:]))
+    good = (
+        np.isfinite(steps.squared) & (steps.turning < _BROKEN) & kernels.is_valid(lanes(nodes[1:]))
+    )
+    good = good.reshape(strides, -1).all(axis=0)
+    covered = np.cumsum(np.sqrt(steps.squared.reshape(strides, -1)[:, good]) + 1e-100, axis=0)
+    marks = np.concatenate([np.zeros((1, good.sum())), covered / covered[-1]])
+    return legs.take(good), nodes[..., good], marks
+
+
+def flow_back(kernels: Kernels, legs: Legs, grid: Array) -> tuple[Array, Array]:
+    """The path of the drift that ends at y, and the log growth of volumes back from y along it."""
+    steps = len(grid) - 1
+    if not kernels.has_drift:
+        return np.repeat(legs.y[None], steps + 1, axis=0), np.zeros(grid.shape)
+    durations = -clock(grid)[::-1, 2] * legs.t
+    flowed = kernels("flow").scan(
+        steps,
+        record=("x", "growth"),
+        x=legs.y,
+        time=legs.start + legs.t,
+        duration=durations,
+        growth=0,
+    )
+    nodes = np.concatenate([flowed.history.x[::-1], legs.y[None]])
+    return nodes, np.concatenate([flowed.history.growth[::-1], np.zeros((1, len(legs)))])
+
+
+def _along_drift(kernels: Kernels, legs: Legs, steps: int) -> Paths:
+    """Paths that ride the drift, and meanwhile close the gap to its path that ends at y."""
+    grid = graded_grid(steps, len(legs))
+    aims = flow_back(kernels, legs, grid)[0]
+    h, time, back = clock(grid).transpose(1, 0, 2)
+    x = kernels("flow")(x=legs.x, time=legs.start, duration=legs.t * h[0] / 2, growth=0).x
+    nodes, still = [x], np.zeros(kernels.components)
+    for k in range(steps - 1):
+        x = kernels("walk")(x=x, aim=aims[k], w=still, share=h[k] / (1 - grid[k]), stride=0).x
+        x = kernels("flow")(
+            x=x, time=legs.start + legs.t * time[k], duration=legs.t * back[k], growth=0
+        ).x
+        nodes.append(x)
+    return legs.as_a(Paths, grid=grid, nodes=np.array([*nodes, legs.y]))

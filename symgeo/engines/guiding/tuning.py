@@ -1,0 +1,55 @@
+"""Choose a mixture's shares, and which guides to drop, from a pilot run of all of them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.engines.guiding.guides import ROUTE, Guides
+from symgeo.engines.guiding.legs import greatest, total
+from symgeo.engines.guiding.sampling import local_pairs
+from symgeo.engines.guiding.weights import Weighed
+
+_UPDATES = 5
+# Scoring a path under one more guide costs this share of drawing it.
+_SCORING = 0.5
+
+
+def tuned_mix(guides: Guides, weighed: Weighed, columns: Array, log_density: Array) -> Array:
+    """The shares with the least variance for their cost. A guide to drop gets zero.
+
+    The pilot covers every guide's ground, so it shows what any smaller mixture would miss.
+    """
+    position = local_pairs(guides)[1]
+    owner = position[columns]
+    mass = np.exp(weighed.log_weights - log_density[owner]) / np.bincount(owner)[owner]
+    useful = mass > 0
+    mass, owner, rivals = mass[useful], owner[useful], weighed.rivals[:, useful]
+    ratios = np.exp(np.clip(weighed.log_ratios[:, useful] + log_density[owner], -300, 300))
+    ratios[rivals < 0] = 0
+
+    def optimised(allowed: Array) -> tuple[Array, Array]:
+        # No leg may be left without a guide.
+        allowed = allowed | (total(guides.leg, allowed) == 0)
+        mix = first = guides.mix * allowed / total(position, guides.mix * allowed)
+        for _ in range(_UPDATES):
+            density = (mix[rivals] * ratios).sum(axis=0) + 1e-150
+            worth = np.bincount(
+                rivals.ravel() % len(mix), (ratios / density * (mass / density)).ravel(), len(mix)
+            )
+            mix = mix * np.sqrt(worth) + 1e-300 * allowed
+            mix = 0.95 * mix / total(position, mix) + 0.05 * first
+        second_moment = np.bincount(
+            owner, mass / ((mix[rivals] * ratios).sum(axis=0) + 1e-150), len(log_density)
+        )
+        cost = np.bincount(position, mix * (1 + _SCORING * (total(guides.leg, allowed) - 1)))
+        return mix, (np.maximum(second_moment - 1, 0) + 0.05) * cost
+
+    whole = optimised(np.ones(len(guides), dtype=bool))
+    routes, leading = guides.kind == ROUTE, whole[0] > 0.15 * greatest(guides.leg, whole[0])
+    mixes, costs = map(
+        np.array, zip(whole, *map(optimised, (leading, routes, ~routes)), strict=True)
+    )
+    # A pilot sees too little of a tail, so a smaller mixture must win clearly.
+    costs[1:] *= 1.25
+    return mixes[np.nan_to_num(costs, nan=np.inf).argmin(axis=0)[position], np.arange(len(guides))]

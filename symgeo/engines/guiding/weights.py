@@ -1,0 +1,187 @@
+"""Run guided paths, and weigh each by the whole mixture that could have drawn it."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.backends.kernel import Indexed
+from symgeo.engines.guiding.action import first_node, lanes, stacked
+from symgeo.engines.guiding.guides import KINDS, LINEAR, Guides
+from symgeo.engines.guiding.legs import clock
+from symgeo.kernels.interface import Kernels
+
+# The most numbers that one call holds for the noise of its paths.
+NUMBERS_AT_ONCE = 2**18
+
+
+class Weighed(NamedTuple):
+    log_weights: Array  # the mean of their exponentials estimates the pair's density
+    log_ratios: Array  # (rivals, lanes): each rival guide's log density over the bridge's
+    rivals: Array  # (rivals, lanes): the guides of the lane's leg, padded with −1
+    nodes: Array  # (steps − 1, size, lanes), if they were asked for
+
+
+def _tables(guides: Guides) -> dict[str, Any]:
+    tables = {
+        "clock": clock(guides.grid)[:-1],
+        "node": guides.nodes[:-2],
+        "share": guides.share,
+        "pull": guides.pull,
+        "gain": guides.gain,
+        "start": guides.start,
+    }
+    return {name: Indexed(table) for name, table in tables.items()}
+
+
+def _rivals(guides: Guides) -> Array:
+    """For each guide, itself and then the other guides of its leg, as (rivals, guides)."""
+    order = np.argsort(guides.leg, kind="stable")
+    _, first, leg, counts = np.unique(guides.leg[order], True, True, True)
+    turn = np.arange(counts.max())[:, None]
+    rank = np.arange(len(guides)) - first[leg]
+    rivals = np.empty((len(turn), len(guides)), dtype=int)
+    rivals[:, order] = np.where(
+        turn < counts[leg], order[first[leg] + (rank + turn) % counts[leg]], -1
+    )
+    return rivals
+
+
+class Weigher:
+    """Holds a mixture's tables, ready for many runs."""
+
+    def __init__(self, guides: Guides, dim: int) -> None:
+        self.guides = guides
+        self._tables, self._last = _tables(guides), Indexed(clock(guides.grid)[-1])
+        self._rivals, self._kinds = _rivals(guides), np.unique(guides.kind)
+        narrowing = -dim / 2 * np.log1p(-guides.share).sum(axis=0)
+        self._narrowing = np.where(guides.kind == LINEAR, 0, narrowing)
+
+    def weigh(
+        self,
+        kernels: Kernels,
+        columns: Array,
+        draws: Array,
+        *,
+        mix: Array | None = None,
+        x: Array | None = None,
+        t: Array | None = None,
+        keep: bool = False,
+        repeats: float = 1,
+    ) -> Weighed:
+        """Run guide `columns[i]` on `draws[..., i]`, from the guides' own x and t or from others."""
+        guides = self.guides
+        t = guides.t[columns] if t is None else t
+        x = guides.x[:, columns] if x is None else x
+        x = first_node(kernels, x, guides.start[columns], t * guides.grid[1, columns] / 2)
+        rivals = self._rivals[:, columns]
+        record = ("before", "noise") if len(rivals) > 1 else ("before",) if keep else ()
+        ratios = np.where(rivals >= 0, self._narrowing[rivals], -np.inf)
+        target, nodes = (
+            np.zeros(len(columns)),
+            np.empty((guides.steps - 1, *x.shape) if keep else 0),
+        )
+        x = np.array(x)
+        for kind in self._kinds if guides.steps > 1 else ():
+            own = self._lanes(columns, kind)
+            run = kernels("guided_step", KINDS[kind], kernels.reach).scan(
+                guides.steps - 1,
+                record=record,
+                columns=columns[own],
+                repeats=repeats,
+                x=x[:, own],
+                t=t[own],
+                draws=draws[..., own],
+                ratio=0,
+                alive=1,
+                **self._tables,
+            )
+            x[:, own] = run.x
+            ratios[0, own] += run.ratio
+            if kernels.has_edges:
+                target[own] = np.log(run.alive)
+            if keep:
+                nodes[..., own] = np.concatenate([run.history.before[1:], run.x[None]])
+            for rank in range(1, len(rivals)):
+                ratios[rank, own] += self._score(
+                    kernels, run.history, rivals[rank, own], t[own], repeats
+                )
+        target += (
+            kernels("arrival", kernels.reach)
+            .scan(
+                1,
+                columns=columns,
+                repeats=repeats,
+                x=x,
+                t=t,
+                y=Indexed(guides.y),
+                clock=self._last,
+                start=self._tables["start"],
+            )
+            .value
+        )
+        ratios -= target
+        # A path that a step or a guide cannot follow has no weight under it.
+        ratios[0, np.isnan(ratios[0])] = np.inf
+        ratios[np.isnan(ratios)] = -np.inf
+        mixed = ratios + np.log(guides.mix if mix is None else mix)[rivals]
+        log_weights = -(np.logaddexp.reduce(mixed) if len(rivals) > 1 else mixed[0])
+        return Weighed(np.where(log_weights < np.inf, log_weights, -np.inf), ratios, rivals, nodes)
+
+    def _lanes(self, columns: Array, kind: int) -> slice | Array:
+        """The lanes whose guide is of this kind: as a slice if they are adjacent, to save copies."""
+        index = np.flatnonzero((self.guides.kind[columns] == kind) & (columns >= 0))
+        if index.size and index[-1] - index[0] == index.size - 1:
+            return slice(index[0], index[-1] + 1)
+        return index
+
+    def _score(
+        self, kernels: Kernels, history: SimpleNamespace, columns: Array, t: Array, repeats: float
+    ) -> Array:
+        ratio = np.zeros(len(columns))
+        for kind in self._kinds:
+            own = self._lanes(columns, kind)
+            if columns[own].size:
+                ratio[own] = (
+                    kernels("guide_density", KINDS[kind])
+                    .scan(
+                        len(history.noise),
+                        columns=columns[own],
+                        repeats=repeats,
+                        x=history.before[..., own],
+                        noise=history.noise[..., own],
+                        t=t[own],
+                        ratio=0,
+                        **self._tables,
+                    )
+                    .ratio
+                )
+        return ratio
+
+    def points(self, kernels: Kernels, columns: Array, nodes: Array) -> Array:
+        """Whole paths at the grid's own times, as (size, lanes, steps + 1)."""
+        guides = self.guides
+        if kernels.has_drift and nodes.size:
+            h, time, _ = clock(guides.grid[:, columns])[1:].transpose(1, 0, 2) * guides.t[columns]
+            back = {"time": (guides.start[columns] + time).ravel(), "duration": -h.ravel() / 2}
+            nodes = stacked(kernels("flow")(x=lanes(nodes), growth=0, **back).x, len(columns))
+        ends = guides.x[None, :, columns], guides.y[None, :, columns]
+        return np.concatenate([ends[0], nodes, ends[1]]).transpose(1, 2, 0)
+
+
+def antithetic(draws: Array) -> Array:
+    """Each lane followed by its mirror image."""
+    both = np.empty((*draws.shape[:-1], 2 * draws.shape[-1]))
+    both[..., ::2] = draws
+    np.negative(draws, out=both[..., 1::2])
+    return both
+
+
+def coarsened(draws: Array, grid: Array) -> Array:
+    """The draws that lead a Brownian bridge through the same points on every other time."""
+    weights = np.sqrt(np.diff(1 / (1 - grid[:-1])))[:-1].reshape(-1, 2)
+    weights /= np.linalg.norm(weights, axis=1, keepdims=True)
+    return draws[:-1:2] * weights[:, :1, None] + draws[1::2] * weights[:, 1:, None]
