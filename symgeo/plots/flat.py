@@ -1,0 +1,205 @@
+"""Scenes in the plane: charts, plane curves, and projections of everything else."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.kernels.interface import Kernels
+from symgeo.plots import shading, style, windows
+
+_PIXELS = 200
+
+
+class Scene:
+    """Draws points, given as the kernels' columns, on Matplotlib axes."""
+
+    def __init__(self, kernels: Kernels, ax: Any) -> None:
+        self.kernels, self.ax = kernels, ax
+
+    def place(self, x: Array) -> Array:
+        """The positions in the figure of points (size, …)."""
+        return x
+
+    def dots(self, x: Array, **options: Any) -> Any:
+        return self.ax.scatter(*self.place(x), **options)
+
+    def lines(self, x: Array, colours: list[Any], **options: Any) -> None:
+        """Curves (size, curves, points), a colour for each."""
+        self._strokes(self.place(x), colours, **options)
+
+    def paths(self, x: Array, times: Array, colours: list[Any], **options: Any) -> None:
+        self.lines(x, colours, **options)
+
+    def region(self, outline: Array, **options: Any) -> None:
+        closed = np.hstack([outline, outline[:, :1]])
+        self.lines(closed[:, None], [style.ACCENT], linewidth=1.8, zorder=5, **options)
+
+    def shade(self, x: Array, values: Array, colours: Any) -> bool:
+        """Colour the manifold by values at x, if it can be. `colours` is a `ScalarMappable`."""
+        return False
+
+    def _strokes(self, positions: Array, colours: list[Any], **options: Any) -> None:
+        for curve, colour in zip(positions.swapaxes(0, 1), colours, strict=True):
+            self.ax.plot(*curve, color=colour, **options)
+            options.pop("label", None)
+
+    def _name_axes(self, names: Any) -> None:
+        for axis, name in zip("xyz", names, strict=False):
+            self.ax.set(**{f"{axis}label": style.plain(name)})
+
+
+def embed(kernels: Kernels, x: Array) -> Array:
+    """The ambient positions of points (size, …)."""
+    embedding = kernels.model.space.embedding
+    if embedding is None:
+        return x
+    return kernels.evaluate(embedding, x.reshape(len(x), -1)).reshape(-1, *x.shape[1:])
+
+
+def ambient_names(kernels: Kernels) -> Any:
+    space = kernels.model.space
+    return space.coords if space.embedding is None else "xyz"[: len(space.embedding)]
+
+
+def wrapped_curves(kernels: Kernels, x: Array, low: Array) -> Array:
+    """Curves (size, curves, points) brought into the period above `low`, three points a step.
+
+    A step across the seam is drawn out of one side and, after a NaN, in at the other.
+    """
+    indices, periods, _ = kernels.periods
+    if not indices:
+        return x
+    x = into_period(kernels, x, low)
+    jumps = np.zeros_like(x[..., 1:])
+    jumps[indices] = periods[..., None] * np.round(np.diff(x[indices]) / periods[..., None])
+    before, after = x[..., :-1], x[..., 1:]
+    gap = np.where(jumps.any(axis=0), np.nan, after)
+    entry = np.where(jumps.any(axis=0), before + jumps, after)
+    steps = np.stack([after - jumps, gap, entry, after], axis=-1)
+    return np.concatenate([x[..., :1], steps.reshape(*x.shape[:2], -1)], axis=-1)
+
+
+def into_period(kernels: Kernels, x: Array, low: Array) -> Array:
+    indices, periods, _ = kernels.periods
+    rows = x.T.copy()
+    rows[..., indices] = low[indices] + np.mod(rows[..., indices] - low[indices], periods[:, 0])
+    return rows.T
+
+
+class ChartScene(Scene):
+    """Two coordinates, with what lies outside the domain in grey."""
+
+    def __init__(self, kernels: Kernels, x: Array, ax: Any) -> None:
+        super().__init__(kernels, style.axes(ax))
+        self._low, high = windows.window(kernels, x)
+        self._sizes = high - self._low
+        margin = 0.03 * self._sizes
+        margin[kernels.periods[0]] = 0
+        low, high = self._low - margin, high + margin
+        self._pixels = windows.grid(low, high, _PIXELS)
+        margins = kernels("validity")(x=kernels.wrap(self._pixels.reshape(2, -1))).margin
+        depth = np.nan_to_num(margins, nan=-1.0).reshape(_PIXELS, _PIXELS)
+        if depth.min() < 0 < depth.max():
+            self.ax.contourf(*self._pixels, depth, [depth.min(), 0], colors=style.OUTSIDE, zorder=1)
+            self.ax.contour(*self._pixels, depth, [0], colors="grey", linewidths=1, zorder=1)
+        self.ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
+        if self._sizes.max() < 3 * self._sizes.min():
+            self.ax.set_aspect("equal")
+        self._name_axes(kernels.model.space.coords)
+
+    def place(self, x: Array) -> Array:
+        return into_period(self.kernels, x, self._low)
+
+    def lines(self, x: Array, colours: list[Any], **options: Any) -> None:
+        self._strokes(wrapped_curves(self.kernels, x, self._low), colours, **options)
+
+    def shade(self, x: Array, values: Array, colours: Any) -> bool:
+        known, cells = (self._unit(p) for p in (x, self._pixels.reshape(2, -1)))
+        if not shading.fills_area(known):
+            return False
+        image = shading.interpolate(known, values, cells).reshape(_PIXELS, _PIXELS)
+        self.ax.pcolormesh(
+            *self._pixels, image, cmap=colours.cmap, norm=colours.norm, zorder=0, rasterized=True
+        )
+        return True
+
+    def _unit(self, x: Array) -> Array:
+        """Coordinates in which the window is a unit square, rolled up along its periods."""
+        indices, periods, _ = self.kernels.periods
+        angles, radii = 2 * np.pi * x[indices] / periods, periods / self._sizes[indices, None]
+        circles = [radii * wave(angles) / (2 * np.pi) for wave in (np.cos, np.sin)]
+        return np.vstack([np.delete(x / self._sizes[:, None], indices, axis=0), *circles])
+
+
+class CurveScene(Scene):
+    """A curve in the plane. Paths would hide each other on it, so they lift off it with time."""
+
+    def __init__(self, kernels: Kernels, x: Array, ax: Any) -> None:
+        super().__init__(kernels, style.axes(ax))
+        low, high = windows.window(kernels, x)
+        nodes = windows.grid(low, high, _PIXELS if kernels.has_equations else 5 * _PIXELS)
+        flat = nodes.reshape(kernels.size, -1)
+        hidden = np.where(windows.in_domain(kernels, flat), 0, np.nan)
+        if kernels.has_equations:
+            values = (kernels("equations")(x=flat).values + hidden).reshape(nodes.shape[1:])
+            self.ax.contour(*nodes, values, [0], colors="grey", linewidths=1.5, zorder=1)
+        else:
+            self.ax.plot(*self.place(flat) + hidden, color="grey", linewidth=1.5, zorder=1)
+        self._size = np.nanmax(np.ptp(self.place(flat), axis=1), initial=0)
+        self.ax.use_sticky_edges = False
+        self.ax.set_aspect("equal", adjustable="datalim")
+        self._name_axes(ambient_names(kernels))
+
+    def place(self, x: Array) -> Array:
+        return embed(self.kernels, x)
+
+    def paths(self, x: Array, times: Array, colours: list[Any], **options: Any) -> None:
+        kernels, flat = self.kernels, x.reshape(len(x), -1)
+        if kernels.has_equations:
+            normals = kernels("equations")(x=flat).normals[0]
+        else:
+            along = kernels("pushforward", kernels.model.space.embedding)(x=flat, v=[1.0]).rate
+            normals = np.array([along[1], -along[0]])
+        normals = (normals / np.linalg.norm(normals, axis=0)).reshape(2, *x.shape[1:])
+        height = 0.3 * self._size * (times - times[0]) / (np.ptp(times) or 1)
+        self._strokes(self.place(x) + normals * height, colours, **options)
+        self.ax.set_title("the distance from the curve shows time", fontsize="small")
+
+    def region(self, outline: Array, **options: Any) -> None:
+        self.dots(outline, marker="D", s=22, color=style.ACCENT, zorder=5, **options)
+
+
+class ProjectedScene(Scene):
+    """The plane through the coordinates in which some points spread the most."""
+
+    def __init__(self, kernels: Kernels, x: Array, ax: Any) -> None:
+        super().__init__(kernels, style.axes(ax))
+        self._near = x[:, :1]
+        x = kernels.unwrap(x, self._near)
+        self._origin = x.mean(axis=1)
+        spread = x.T - self._origin
+        self._plane = np.linalg.eigh(spread.T @ spread)[1][:, :-3:-1]
+        self.ax.set_aspect("equal", adjustable="datalim")
+        self._name_axes(f"principal direction {i} of {kernels.size}" for i in (1, 2))
+
+    def place(self, x: Array) -> Array:
+        x = self.kernels.unwrap(x.reshape(len(x), -1), self._near).reshape(x.shape)
+        return ((x.T - self._origin) @ self._plane).T
+
+    def lines(self, x: Array, colours: list[Any], **options: Any) -> None:
+        indices, periods, _ = self.kernels.periods
+        low = self._near[:, 0].copy()
+        low[indices] -= periods[:, 0] / 2
+        curves = wrapped_curves(self.kernels, x, low)
+        self._strokes(((curves.T - self._origin) @ self._plane).T, colours, **options)
+
+    def shade(self, x: Array, values: Array, colours: Any) -> bool:
+        if len(values) < 400 or self.kernels.dim == 1:
+            return False
+        tiles = {"gridsize": int(min(np.sqrt(len(values)) / 2.5, 40)), "reduce_C_function": np.max}
+        self.ax.hexbin(*self.place(x), values, cmap=colours.cmap, norm=colours.norm, **tiles)
+        self.ax.set_title("the highest value along the other directions", fontsize="small")
+        return True

@@ -1,0 +1,49 @@
+"""Trace plots of Markov chains."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from symgeo.plots import style
+
+_MAX_PANELS = 12
+
+
+def traces(draws: Mapping[Any, Any], ax: Any = None) -> Any:
+    """Draw each component of each quantity against the draw's number, a colour for each chain.
+
+    Args:
+        draws: Arrays of shape (chains, draws, …) by name.
+        ax: Axes for each component. With fewer, components share them, in a colour each.
+
+    Returns:
+        `ax`, or the new axes: an array of them if there are several components.
+    """
+    import matplotlib.pyplot as plt
+
+    series = []
+    for name, values in draws.items():
+        array = np.asarray(values, dtype=float)
+        for index in np.ndindex(array.shape[2:]):
+            label = f"{name}{list(index) if index else ''}"
+            series.append((style.plain(label), array[:, :, *index]))
+    if ax is None:
+        rows = min(len(series), _MAX_PANELS)
+        size = (7, 1.2 + 1.1 * rows)
+        ax = plt.subplots(rows, sharex=True, figsize=size, layout="constrained")[1]
+    panels = [style.axes(panel) for panel in np.ravel(ax)][: len(series)]
+    for panel, members in zip(panels, np.array_split(range(len(series)), len(panels)), strict=True):
+        for colour, (label, chains) in enumerate(series[member] for member in members):
+            if len(members) == 1:
+                panel.plot(chains.T, linewidth=0.6, alpha=0.8)
+                panel.set_ylabel(label)
+            else:
+                lines = panel.plot(chains.T, linewidth=0.6, alpha=0.6, color=f"C{colour}")
+                lines[0].set_label(f" {label}")  # a leading underscore would hide it
+        if 1 < len(members) <= _MAX_PANELS:
+            style.legend(panel)
+    panels[-1].set_xlabel("draw")
+    return ax
