@@ -117,7 +117,10 @@ def _by_bridges(
     rng: np.random.Generator,
     effort: float,
 ) -> tuple[Array, Array]:
-    goal, blocks = Goal(0.8 * tol, 0.6 * tol, effort), split(len(t), block_size(kernels))
+    goal, blocks = (
+        Goal(0.8 * tol, 0.6 * tol, effort, one_step=tol / 2),
+        split(len(t), block_size(kernels)),
+    )
     tasks = [
         (kernels, goal, stream, x[:, block], y[:, block], t[block], start[block])
         for block, stream in zip(blocks, streams(rng, len(blocks)), strict=True)

@@ -1,1 +1,258 @@
-"""Exp, Log and what follows from them."""
+"""Exp, Log, distance, geodesics and parallel transport, for any manifold.
+
+Log relaxes discrete paths from many starts to find the shortest way round, then shoots.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.backends.parallel import split
+from symgeo.engines.density import block_size
+from symgeo.engines.guiding.action import Routes
+from symgeo.engines.guiding.images import list_legs, rough_distance
+from symgeo.engines.guiding.legs import Legs, graded_grid, least, total
+from symgeo.engines.guiding.search import find_routes, regrid
+from symgeo.engines.guiding.terrain import Terrain, inspect_terrain
+from symgeo.engines.shooting import follow_geodesics
+from symgeo.errors import SymgeoError
+from symgeo.kernels import arrays
+from symgeo.kernels.interface import Kernels
+
+# Paths are relaxed as bridges whose time gives them about this action, and whose rivals are kept
+# within the cut.
+_ACTION, _CUT = 20.0, 2.0
+_EXACT, _ACCEPTABLE, _SHOTS = 1e-10, 1e-6, 12
+_FINEST = 512
+_EXP_BLOCK = 2048
+
+
+def _pairs(kernels: Kernels, x: Any, y: Any) -> tuple[Array, Array, tuple[int, ...]]:
+    (starts, x_batch), (ends, y_batch) = kernels.enter(x, "x"), kernels.enter(y, "y")
+    batch = arrays.broadcast(x=x_batch, y=y_batch)
+    arrays.check_memory(4.0 * kernels.size * np.prod(batch), "Pass fewer pairs at a time.")
+    return arrays.spread(starts, x_batch, batch), arrays.spread(ends, y_batch, batch), batch
+
+
+def _tangent(kernels: Kernels, x: Array, v: Array, batch: tuple[int, ...]) -> Array:
+    tangent = kernels("whitening")(x=x, v=v).tangent
+    near = (
+        np.linalg.norm(v - tangent, axis=0)
+        <= 4 * arrays.PRINTED * np.linalg.norm(v, axis=0) + 1e-12
+    )
+    if not near.all():
+        row = arrays.describe_row("v", batch, int(near.argmin()))
+        raise SymgeoError(f"{row} is not tangent at x. Project it with M.projection(x).")
+    return tangent
+
+
+def _follow(
+    kernels: Kernels, x: Array, v: Array, batch: tuple[int, ...], carried: Array | None = None
+) -> tuple[Array, Array]:
+    blocks = split(x.shape[1], _EXP_BLOCK)
+    tasks = [
+        (kernels, x[:, b], v[:, b], None if carried is None else carried[:, b]) for b in blocks
+    ]
+    ends, vectors = np.empty(x.shape), np.empty(v.shape)
+    for block, done in zip(blocks, kernels.run(follow_geodesics, tasks, "geodesics"), strict=True):
+        ends[:, block], vectors[:, block] = done
+    finite = np.isfinite(ends).all(axis=0)
+    if not finite.all():
+        raise SymgeoError(
+            f"the geodesic for {arrays.describe_row('v', batch, int(finite.argmin()))} cannot be "
+            "followed to its end: it leaves the domain, meets a singular point, or is too long."
+        )
+    return ends, vectors
+
+
+def exp(kernels: Kernels, x: Any, v: Any) -> Array:
+    starts, vectors, batch = kernels.enter_vectors(v, "v", kernels.enter(x, "x"))
+    ends = _follow(kernels, starts, _tangent(kernels, starts, vectors, batch), batch)[0]
+    return kernels.leave(ends, batch)
+
+
+def log(kernels: Kernels, x: Any, y: Any) -> Array:
+    starts, ends, batch = _pairs(kernels, x, y)
+    return kernels.leave_vectors(_joined(kernels, starts, ends, batch), starts, batch)
+
+
+def distance(kernels: Kernels, x: Any, y: Any) -> Array:
+    starts, ends, batch = _pairs(kernels, x, y)
+    v = _joined(kernels, starts, ends, batch)
+    return np.linalg.norm(kernels("whitening")(x=starts, v=v).white, axis=0).reshape(batch)[()]
+
+
+def geodesic(kernels: Kernels, x: Any, y: Any, times: Any) -> Array:
+    starts, ends, batch = _pairs(kernels, x, y)
+    fractions, shape = arrays.as_rows(arrays.as_floats(times, "times")[..., None], (1,), "times")
+    v = (_joined(kernels, starts, ends, batch)[:, :, None] * fractions.T).reshape(
+        kernels.components, -1
+    )
+    points = _follow(kernels, np.repeat(starts, len(fractions), axis=1), v, (*batch, *shape))[0]
+    return kernels.leave(points, (*batch, *shape))
+
+
+def transport(kernels: Kernels, x: Any, y: Any, v: Any) -> Array:
+    starts, ends, pairs = _pairs(kernels, x, y)
+    way = _joined(kernels, starts, ends, pairs)
+    starts, vectors, batch = kernels.enter_vectors(v, "v", (starts, pairs))
+    way, ends = arrays.spread(way, pairs, batch), arrays.spread(ends, pairs, batch)
+    reached, carried = _follow(
+        kernels, starts, way, batch, _tangent(kernels, starts, vectors, batch)
+    )
+    return kernels.leave_vectors(_at_image(kernels, reached, carried, ends), ends, batch)
+
+
+def _at_image(kernels: Kernels, x: Array, v: Array, y: Array) -> Array:
+    """The vector at y that is equivalent to v at x, where x and y are one point of a quotient."""
+    images = kernels.orbit(x)
+    if len(images) == 1:
+        return v
+    nearest = np.argmin(
+        [np.abs(kernels.unwrap(image, y) - y).max(axis=0) for image in images], axis=0
+    )
+    step = 1e-5 / (np.linalg.norm(kernels("whitening")(x=x, v=v).white, axis=0) + 1e-300)
+    sides = []
+    for sign in (1, -1):
+        image = kernels.orbit(kernels("move")(x=x, v=sign * step * v).x)[
+            nearest, :, np.arange(len(step))
+        ].T
+        sides.append(kernels("short_log")(x=y, y=kernels.unwrap(image, y)).plain)
+    return (sides[0] - sides[1]) / (2 * step)
+
+
+def _joined(kernels: Kernels, x: Array, y: Array, batch: tuple[int, ...]) -> Array:
+    v = logarithm(kernels, x, y)
+    found = np.isfinite(v).all(axis=0)
+    if not found.all():
+        raise SymgeoError(
+            f"no geodesic was found from x to {arrays.describe_row('y', batch, int(found.argmin()))}"
+            ". The points lie on separate components, or the shortest way runs along an edge."
+        )
+    return v
+
+
+def logarithm(kernels: Kernels, x: Array, y: Array) -> Array:
+    """Log in the declared metric, as plain vectors. It is NaN where no geodesic joins a pair."""
+    kernels, blocks = kernels.brownian(), split(x.shape[1], block_size(kernels))
+    v = np.empty((kernels.components, x.shape[1]))
+    tasks = [(kernels, x[:, block], y[:, block]) for block in blocks]
+    for block, done in zip(blocks, kernels.run(_log_block, tasks, "geodesics"), strict=True):
+        v[:, block] = done
+    return v
+
+
+def _log_block(kernels: Kernels, x: Array, y: Array) -> Array:
+    count = x.shape[1]
+    legs = list_legs(kernels, x, y, np.zeros(count), np.zeros(count), _CUT)
+    near, far = np.nan_to_num(rough_distance(kernels, legs.x, legs.y), nan=np.pi)
+    legs = legs.as_a(Legs, t=(least(legs.pair, near) ** 2 + 1e-60) / (2 * _ACTION))
+    terrain = inspect_terrain(kernels, legs, _CUT)
+    best, shortest = np.full((kernels.components, count), np.nan), np.full(count, np.inf)
+
+    def consider(legs: Legs, w: Array) -> None:
+        length = np.nan_to_num(np.linalg.norm(w, axis=0), nan=np.inf, posinf=np.inf)
+        wins = (length == least(legs.pair, length)) & (length < shortest[legs.pair])
+        best[:, legs.pair[wins]], shortest[legs.pair[wins]] = w[:, wins], length[wins]
+
+    direct = total(legs.pair, ~terrain.simple | (terrain.steps > 4)) == 0
+    if direct.any():
+        some = legs.take(direct)
+        guess = kernels("short_log")(x=some.x, y=some.y).white
+        guess *= np.minimum(1, far[direct] / (np.linalg.norm(guess, axis=0) + 1e-300))
+        found = _shoot(kernels, some, guess)
+        # A shot that ends far from the guess may have found a longer geodesic.
+        found[
+            :, np.linalg.norm(found - guess, axis=0) > 0.3 * np.linalg.norm(guess, axis=0) + 1e-12
+        ] = np.nan
+        consider(some, found)
+        direct[direct] = total(some.pair, np.isnan(found[0])) == 0
+    if not direct.all():
+        rest = Terrain(*(part[~direct] for part in terrain))
+        for routes in find_routes(kernels, legs.take(~direct), rest, _CUT, for_guide=False):
+            routes = routes.take(routes.length <= 1.03 * least(routes.pair, routes.length))
+            consider(routes, _polish(kernels, routes))
+    return kernels("whitening")(x=x, v=best).plain
+
+
+def _initial_velocity(kernels: Kernels, routes: Routes) -> Array:
+    first = kernels("short_log")(x=routes.nodes[0], y=routes.nodes[1]).white
+    return first * routes.length / (np.linalg.norm(first, axis=0) + 1e-300)
+
+
+def _polish(kernels: Kernels, routes: Routes) -> Array:
+    """Shoot along each route, from ever finer versions of it until the shot lands."""
+    result, index = np.full((kernels.components, len(routes)), np.nan), np.arange(len(routes))
+    while True:
+        guess = _initial_velocity(kernels, routes)
+        found = _shoot(kernels, routes, guess)
+        landed = np.linalg.norm(found, axis=0) < 1.02 * routes.length + 1e-12
+        result[:, index[landed]] = found[:, landed]
+        if routes.steps >= _FINEST:
+            # Where geodesics part so fast that no shot can land, the route itself is the answer.
+            smooth = ~landed & (routes.decrement < 1e-7) & (routes.turning < 0.1)
+            result[:, index[smooth]] = guess[:, smooth]
+        if landed.all() or routes.steps >= _FINEST:
+            return result
+        routes, index = routes.take(~landed), index[~landed]
+        routes = regrid(
+            kernels, routes, graded_grid(min(4 * routes.steps, _FINEST), len(routes)), False
+        )
+
+
+def _shoot(kernels: Kernels, legs: Legs, guess: Array) -> Array:
+    """The white vectors whose Exp is y, by Newton's method; NaN where it does not converge."""
+    k = kernels.components
+    w, scale = guess.copy(), np.linalg.norm(guess, axis=0)
+    # A point is only known to the rounding of its coordinates.
+    whitened = kernels("whitening")(
+        x=np.repeat(legs.y, k, axis=1), v=np.tile(np.eye(k), len(legs))
+    ).white
+    rounding = (
+        1e-15 * np.abs(legs.y).max(axis=0) * np.abs(whitened).max(axis=0).reshape(-1, k).max(axis=1)
+    )
+
+    def miss(index: Array, w: Array) -> Array:
+        x = legs.x[:, index]
+        end = follow_geodesics(kernels, x, kernels("whitening")(x=x, v=w).plain)[0]
+        return kernels("short_log")(x=legs.y[:, index], y=end).white
+
+    active = np.arange(len(legs))
+    gap = miss(active, w)
+    size, damping = np.linalg.norm(gap, axis=0), np.ones(len(legs))
+    inverses, stale = np.zeros((len(legs), k, k)), np.ones(len(legs), dtype=bool)
+    for _ in range(_SHOTS):
+        active = active[
+            (size[active] > _EXACT * scale[active] + 4 * rounding[active])
+            & (damping[active] > 0.01)
+        ]
+        if not active.size:
+            break
+        renew = active[stale[active]]
+        if renew.size:
+            nudge = 1e-6 * scale[renew] + 1e4 * rounding[renew]
+            nudged = (w[:, renew, None] + np.eye(k)[:, None] * nudge[:, None]).reshape(k, -1)
+            change = miss(np.repeat(renew, k), nudged).reshape(k, -1, k) - gap[:, renew, None]
+            jacobians = np.nan_to_num(change / nudge[:, None], posinf=0, neginf=0).transpose(
+                1, 0, 2
+            )
+            inverses[renew] = np.linalg.pinv(jacobians, rtol=1e-5)
+        step = np.einsum("lij,jl->il", inverses[active], gap[:, active])
+        step *= np.minimum(1, 0.5 * scale[active] / (np.linalg.norm(step, axis=0) + 1e-300))
+        trial = w[:, active] - step * damping[active]
+        new_gap = miss(active, trial)
+        new_size = np.linalg.norm(new_gap, axis=0)
+        better = new_size < size[active]
+        stale[active] = better & (new_size > 0.02 * size[active])
+        damping[active] = np.where(better, 1, damping[active] / 5)
+        moved = active[better]
+        w[:, moved], gap[:, moved], size[moved] = (
+            trial[:, better],
+            new_gap[:, better],
+            new_size[better],
+        )
+    w[:, ~(size <= _ACCEPTABLE * scale + 100 * rounding)] = np.nan
+    return w

@@ -6,7 +6,7 @@ import numpy as np
 
 from symgeo.geometry.dynamics import Dynamics
 from symgeo.program.calculus import Function
-from symgeo.program.functions import log, sqrt
+from symgeo.program.functions import log, maximum, minimum, sqrt
 from symgeo.program.graph import Tensor, zeros
 from symgeo.program.linalg import dot
 from symgeo.program.program import Inputs
@@ -50,16 +50,21 @@ def walk(process: Dynamics, inputs: Inputs) -> Outputs:
     geometry = process.geometry
     x, aim = inputs("x", geometry.size), inputs("aim", geometry.size)
     w = inputs("w", geometry.components)
-    heading = process.nearby.heading(x, aim)[0]
+    heading, angle = process.nearby.heading(x, aim)
     along = geometry.white_tangent(x, w)
     along = along * sqrt((dot(w, w) + 1e-200) / (dot(along, along) + 1e-200))
     v = heading * inputs("share") + geometry.unwhiten(x, along) * inputs("stride")
     if geometry.constrained:
         v = v - (geometry.bend(x, v) - geometry.tangent(x, geometry.bend(x, v))) * 0.5
+    # Straight across, the heading has no direction and vanishes, but the way is still long.
+    across = (
+        geometry.squared_norm(x, geometry.frame.far_chord(x, aim)[0]) * minimum(angle, 1.6) ** 2
+    )
+    across = across if geometry.constrained else 0.0
     return {
         "x": geometry.restore(geometry.frame.move(x, v), 3),
         "w": along,
-        "remaining": sqrt(geometry.squared_norm(x, heading)),
+        "remaining": sqrt(maximum(geometry.squared_norm(x, heading), across)),
     }
 
 

@@ -78,6 +78,13 @@ def _arc(process: Dynamics, inputs: Inputs, x: Tensor, variance: Any, share: Any
     return w * share
 
 
+def _against(process: Dynamics, inputs: Inputs, x: Tensor, variance: Any, share: Any) -> Tensor:
+    """The arc, with the drift cancelled. A bridge hardly feels a drift that is a gradient."""
+    _, time, back = inputs("clock", 3) * inputs("t")
+    drift = process.geometry.whiten(x, process.drift(x, inputs("start") + time))
+    return _arc(process, inputs, x, variance, share) - drift * (back * (1 - share))
+
+
 def _chord(process: Dynamics, inputs: Inputs, x: Tensor, variance: Any, share: Any) -> Tensor:
     """Delyon and Hu's pull, (y − x) / (T − t)."""
     geometry = process.geometry
@@ -85,7 +92,7 @@ def _chord(process: Dynamics, inputs: Inputs, x: Tensor, variance: Any, share: A
     return geometry.whiten(x, geometry.tangent(x, chord)) * share
 
 
-_PULLS = {"route": _route, "arc": _arc, "chord": _chord}
+_PULLS = {"route": _route, "arc": _arc, "against": _against, "chord": _chord}
 
 
 def _linear(
@@ -169,8 +176,7 @@ def roughness(process: Dynamics, inputs: Inputs) -> Outputs:
     slope = geometry.along(lambda z: process.drift(z, time), x, [v])[0]
     return {
         "ricci": sqrt(dot(ricci, ricci)),
-        "bending": geometry.squared_norm(x, geometry.bend(x, v))
-        + absolute(geometry.frame.turn(v)) / 4,
+        "bending": geometry.squared_norm(x, geometry.bend(x, v)) + absolute(geometry.frame.turn(v)),
         "push": sqrt(geometry.squared_norm(x, drift)),
         "stretch": sqrt(geometry.squared_norm(x, slope + geometry.connection(x, v, drift))),
     }

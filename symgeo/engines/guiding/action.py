@@ -129,14 +129,21 @@ def _terms(kernels: Kernels, paths: Paths, hessian: bool) -> SimpleNamespace:
     return terms
 
 
-def _floor(matrices: Array, least: Array) -> Array:
-    """Raise eigenvalues below `least` to it, in place, and say which matrices had any."""
-    diagonal = np.einsum("...ii->...i", matrices)
-    bound = (diagonal + np.abs(diagonal) - np.abs(matrices).sum(axis=-1)).min(axis=-1)
-    low = bound < least
+def _floor(matrices: Array, least: Array, mirror: bool = False) -> Array:
+    """Raise eigenvalues below `least` to it, in place, and say which matrices had any.
+
+    With `mirror`, a negative one gives its size instead, so that a step leaves a saddle calmly.
+    """
+    diagonal, rows = np.einsum("...ii->...i", matrices), np.abs(matrices).sum(axis=-1)
+    largest = rows.max(axis=-1)
+    least = np.where(least > 0, np.fmax(least, 1e-12 * largest), least)
+    low = ~((diagonal + np.abs(diagonal) - rows).min(axis=-1) >= least)
     if low.any():
+        matrices[~(largest < 1e200)] = 0
         values, vectors = np.linalg.eigh(matrices[low])
-        floored = np.maximum(values, least[low, None])
+        floored = np.maximum(
+            np.abs(values) if mirror else values, np.minimum(least[low, None], 1e200)
+        )
         matrices[low] = (vectors * floored[:, None]) @ vectors.transpose(0, 2, 1)
         low[low] = values[:, 0] < least[low]
     return low
@@ -156,8 +163,8 @@ def _sweep(kernels: Kernels, paths: Paths, terms: SimpleNamespace, for_guide: bo
             focused |= _floor(models[step + 1, :, :, 1:], -2 / variance)
         pivots[step] += models[step + 1, :, :, 1:]
         couplings[step, :, :, 0] += models[step + 1, :, :, 0]
-        # The first pivots of a fine grid are rightly small: they hold the path's softest mode.
-        focused |= _floor(pivots[step], (0.3 if for_guide else 1e-3) / variances[step])
+        # A guide wants a cautious model of the softest mode, and a geodesic its true minimum.
+        focused |= _floor(pivots[step], (0.3 if for_guide else 1e-3) / variances[step], mirror=True)
         rules[step] = -np.linalg.solve(pivots[step], couplings[step])
         models[step] += terms.hessian[step, :, :k, k:] @ rules[step]
     if for_guide:

@@ -12,8 +12,8 @@ from symgeo.engines.guiding.legs import Legs, greatest, total
 from symgeo.engines.guiding.search import flow_back, regrid
 from symgeo.kernels.interface import Kernels
 
-KINDS = ("route", "arc", "chord", "linear")
-ROUTE, ARC, CHORD, LINEAR = range(4)
+KINDS = ("route", "arc", "against", "chord", "linear")
+ROUTE, ARC, AGAINST, CHORD, LINEAR = range(5)
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,8 @@ def arc_guides(kernels: Kernels, legs: Legs, grid: Array, mix: Array, kind: int 
         )
         good = kernels.is_valid(lanes(flowed)).reshape(grid.shape) & np.isfinite(growth)
         aims, share = np.where(good[:, None], flowed, aims), np.where(good[:-2], share, 0)
+    if kind == AGAINST:
+        aims[:] = flow_back(kernels, legs, grid)[0][-2]
     k, (steps, count) = kernels.components, share.shape
     return legs.as_a(
         Guides,
@@ -86,7 +88,9 @@ def mixture(kernels: Kernels, routes: Routes, cut: float, defended: Array) -> Gu
     parts = [route_guides(kernels, routes, mix)]
     if first.size:
         arcs = routes.take(first)
-        parts.append(arc_guides(kernels, arcs, arcs.grid, total(routes.leg, mix)[first]))
+        kinds = (ARC, AGAINST) if kernels.has_drift else (ARC,)
+        each = total(routes.leg, mix)[first] / len(kinds)
+        parts += [arc_guides(kernels, arcs, arcs.grid, each, kind) for kind in kinds]
     guides = Guides.join(parts)
     return guides.mixed(guides.mix)
 

@@ -17,7 +17,7 @@ _TURNING = 0.5
 def one_step(kernels: Kernels, legs: Legs, tol: float) -> tuple[Guides, Array, Array]:
     """The legs of the pairs that one step serves, with each leg's pair's log density and error.
 
-    The error is how far the kernel is from satisfying Chapman-Kolmogorov, at four fixed points
+    The error is how far the kernel is from satisfying Chapman-Kolmogorov, at six fixed points
     round the middle of the way.
     """
     turning = kernels("short_log")(x=legs.x, y=legs.y).turning
@@ -32,16 +32,16 @@ def one_step(kernels: Kernels, legs: Legs, tol: float) -> tuple[Guides, Array, A
     direct = (
         Weigher(single, kernels.dim).weigh(kernels, columns, np.zeros((0, k, count))).log_weights
     )
-    probes = np.random.default_rng(0).standard_normal((1, k, 2))
-    probes *= np.array([0.7, 1.6]) * np.sqrt(k) / np.linalg.norm(probes, axis=1)
+    probes = np.random.default_rng(0).standard_normal((1, k, 3))
+    probes *= np.array([0.5, 1.2, 1.8]) * np.sqrt(k) / np.linalg.norm(probes, axis=1)
     draws = np.tile(antithetic(probes), count)
-    halved = Weigher(double, kernels.dim).weigh(kernels, np.repeat(columns, 4), draws).log_weights
+    halved = Weigher(double, kernels.dim).weigh(kernels, np.repeat(columns, 6), draws).log_weights
     peak = greatest(legs.pair, direct)
     value = peak + np.log(total(legs.pair, np.exp(direct - peak)))
     gaps = (
-        np.exp(halved.reshape(count, 2, 2) - value[:, None, None]).mean(axis=2)
+        np.exp(halved.reshape(count, 3, 2) - value[:, None, None]).mean(axis=2)
         - np.exp(direct - value)[:, None]
     )
-    error = total(legs.pair, np.abs(gaps).max(axis=1)) + 1e-14 * (1 + np.abs(value))
+    error = 1.5 * total(legs.pair, np.abs(gaps).max(axis=1)) + 1e-14 * (1 + np.abs(value))
     served = error < tol
     return single.take(served), value[served], error[served]

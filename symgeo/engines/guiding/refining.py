@@ -32,8 +32,7 @@ class Goal:
     pilot: int = 32
     # Stop as soon as the number of paths that the goal takes is known.
     rehearse: bool = False
-    # Zero where whole paths are wanted, and one step will not do.
-    one_step: float = 1 / 3
+    one_step: float = 0.0  # the error below which one step may serve a pair
 
     @property
     def error(self) -> float:
@@ -84,16 +83,19 @@ class Refinement:
     rng: np.random.Generator
     value: Array = field(init=False)
     error: Array = field(init=False)
+    foreseen_error: Array = field(init=False)  # with the units of its plan
     plans: list[Plan] = field(default_factory=list)
     _queue: list[_Work] = field(default_factory=list)
 
     def run(self, x: Array, y: Array, t: Array, start: Array) -> Refinement:
         kernels, goal = self.kernels, self.goal
         self.value, self.error = np.full(len(t), -np.inf), np.zeros(len(t))
+        self.foreseen_error = np.zeros(len(t))
         legs = list_legs(kernels, x, y, t, start, goal.cut)
         if goal.one_step:
-            served, value, error = one_step(kernels, legs, goal.one_step * goal.error)
-            self.value[served.pair], self.error[served.pair] = value, error
+            served, value, error = one_step(kernels, legs, goal.one_step)
+            self.value[served.pair] = value
+            self.error[served.pair] = self.foreseen_error[served.pair] = error
             if len(served):
                 self.plans.append(Plan(served, None, np.zeros(0)))
                 legs = legs.take(np.isinf(self.value[legs.pair]))
@@ -185,8 +187,9 @@ class Refinement:
             )
         if settled.any():
             part = work.take(settled)
-            most = goal.effort / (3 * steps)
-            self.plans.append(Plan(part.fine, part.coarse, np.minimum(needed[settled], most)))
+            units = np.clip(needed, 2, goal.effort / (3 * steps))
+            self.foreseen_error[pairs[settled]] = np.sqrt(tally.variance / units + bias**2)[settled]
+            self.plans.append(Plan(part.fine, part.coarse, units[settled]))
         if refine.any():
             again = np.clip(needed / 4, goal.pilot, np.maximum(work.units, goal.pilot))
             self._queue.append(

@@ -12,7 +12,9 @@ from symgeo.engines.guiding.legs import Legs, clock, graded_grid, greatest
 from symgeo.engines.guiding.terrain import MAX_STEPS, Terrain
 from symgeo.kernels.interface import Kernels
 
-SETTLED = 0.01
+import os
+
+SETTLED = float(os.environ.get("SETTLED", 0.01))
 
 _MOST_ROUTES = 8
 # A step that turns by more is halved, and one that turns by far more passes through the surface.

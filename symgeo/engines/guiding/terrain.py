@@ -45,12 +45,11 @@ def inspect_terrain(kernels: Kernels, legs: Legs, cut: float) -> Terrain:
 def _largest_sizes(kernels: Kernels, legs: Legs, variance: Array) -> list[Array]:
     """The recipe's sizes along the straight way, and a bridge's width to its sides."""
     k, count = kernels.components, len(legs)
-    shares = np.concatenate([[0], 1 / np.arange(_PROBES - 1, 0, -1)])[:, None]
-    still = np.zeros(k)
+    shares, still = 1 / np.arange(_PROBES - 1, 1, -1)[:, None], np.zeros(k)
     way = kernels("walk").scan(
-        _PROBES, record=("x",), x=legs.x, aim=legs.y, w=still, share=shares, stride=0
+        _PROBES - 2, record=("x",), x=legs.x, aim=legs.y, w=still, share=shares, stride=0
     )
-    points = way.history.x.transpose(1, 0, 2).reshape(kernels.size, -1)
+    points = np.concatenate([legs.x, *way.history.x, legs.y], axis=1)
     fractions = np.linspace(0, 1, _PROBES)[:, None]
     times = (legs.start + fractions * legs.t).ravel()
     draws = np.random.default_rng(0).standard_normal((2, k, _PROBES))

@@ -1,0 +1,246 @@
+"""Bridges with their noise, steps and guides held fixed: a smooth stand-in for the likelihood."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.backends.parallel import split, streams
+from symgeo.engines.density import block_size
+from symgeo.engines.guiding.guides import Guides
+from symgeo.engines.guiding.refining import Goal, Plan, Refinement
+from symgeo.engines.guiding.sampling import allocate, lanes_at_once, local_pairs
+from symgeo.engines.guiding.weights import Weigher, antithetic, coarsened
+from symgeo.kernels.interface import Kernels
+
+_PILOT, _EFFORT = 16, 1e6
+# Beyond this many numbers, noise is drawn again from its seed rather than kept.
+_KEPT_NOISE = 2**24
+
+
+@dataclass
+class _Batch:
+    """Pairs with one step count, few enough to run at once."""
+
+    pairs: Array
+    weighers: list[Weigher]  # the fine grid, and the coarse one if it is used
+    mix: Array
+    columns: Array
+    owner: Array  # the position in `pairs` of each lane's pair
+    order: Array  # the lanes, sorted by pair
+    seed: int
+    noise: list[Array] | None = None
+
+    def draw(self, kernels: Kernels, rng: np.random.Generator, *variants: int) -> Array:
+        steps = self.weighers[0].guides.steps
+        units = len(self.columns) if steps == 1 else len(self.columns) // 2
+        return kernels.normal(rng, steps - 1, kernels.components, *variants, units)
+
+    def expand(self, draws: Array) -> list[Array]:
+        """The noise of each grid's lanes, from the fine grid's independent draws."""
+        if not len(draws):
+            return [draws]
+        grids = [draws]
+        if len(self.weighers) > 1:
+            flat = coarsened(
+                draws.reshape(*draws.shape[:2], -1), self.weighers[0].guides.grid[:, 0]
+            )
+            grids.append(flat.reshape(len(flat), *draws.shape[1:]))
+        return [antithetic(grid) for grid in grids]
+
+    def frozen_noise(self, kernels: Kernels) -> list[Array]:
+        return self.noise or self.expand(self.draw(kernels, np.random.default_rng(self.seed), 1))
+
+    def log_means(self, log_weights: Array) -> Array:
+        """(variants, lanes) to (variants, pairs)."""
+        starts = np.flatnonzero(np.diff(self.owner[self.order], prepend=-1))
+        ordered = log_weights[:, self.order]
+        peak = np.maximum(np.maximum.reduceat(ordered, starts, axis=1), -1e300)
+        sums = np.add.reduceat(np.exp(ordered - peak[:, self.owner[self.order]]), starts, axis=1)
+        one_step = self.weighers[0].guides.steps == 1
+        return peak + np.log(sums if one_step else sums / np.bincount(self.owner))
+
+
+def _batches(
+    kernels: Kernels, plans: Sequence[Plan], extrapolate: bool, rng: np.random.Generator
+) -> list[_Batch]:
+    batches = []
+    by_steps = sorted(plans, key=lambda plan: plan.fine.steps)
+    for steps, group in itertools.groupby(by_steps, key=lambda plan: plan.fine.steps):
+        fines, coarses, needs = zip(*group, strict=True)
+        fine = Guides.join(fines)
+        grids = [fine, Guides.join(coarses)] if extrapolate and steps > 1 else [fine]
+        pairs, position = local_pairs(fine)
+        repeats, mix = np.ones(len(fine), dtype=int), np.ones(len(fine))
+        if steps > 1:
+            order = np.argsort(np.concatenate([local_pairs(part)[0] for part in fines]))
+            counts, mix = allocate(fine, np.concatenate(needs)[order])
+            repeats = 2 * counts
+        filled = np.cumsum(np.bincount(position, repeats)) // (2 * lanes_at_once(kernels, steps))
+        for part in np.unique(filled):
+            own = np.flatnonzero(filled[position] == part)
+            own = own[np.argsort(fine.kind[own], kind="stable")]
+            columns = np.repeat(np.arange(len(own)), repeats[own])
+            owner = np.unique(position[own], return_inverse=True)[1][columns]
+            weighers = [Weigher(grid.take(own), kernels.dim) for grid in grids]
+            lanes, seed = np.argsort(owner, kind="stable"), int(rng.integers(2**63))
+            batches.append(
+                _Batch(pairs[filled == part], weighers, mix[own], columns, owner, lanes, seed)
+            )
+    return batches
+
+
+def _plan_block(
+    kernels: Kernels,
+    goal: Goal,
+    rng: np.random.Generator,
+    first: int,
+    extrapolate: bool,
+    *pairs: Array,
+) -> tuple[list[_Batch], Array]:
+    done = Refinement(kernels, goal, rng).run(*pairs)
+    batches = _batches(kernels, done.plans, extrapolate, rng)
+    met = np.where(np.isfinite(done.value), done.foreseen_error, np.inf)
+    return [replace(batch, pairs=batch.pairs + first) for batch in batches], met
+
+
+def _evaluate(
+    kernels: Kernels,
+    batch: _Batch,
+    x: Array | None,
+    stretch: Array,
+    draws: Array | None,
+    repeats: int,
+) -> Array:
+    """Log densities as (variants, pairs)."""
+    noises = batch.frozen_noise(kernels) if draws is None else batch.expand(draws)
+    count, guides = len(batch.columns), batch.weighers[0].guides
+    values = np.empty((len(noises), len(stretch), len(batch.pairs)))
+    for some in split(len(stretch), max(1, 2 * lanes_at_once(kernels, guides.steps) // count)):
+        variants = some.stop - some.start
+        columns, t = (
+            np.tile(batch.columns, variants),
+            np.outer(stretch[some], guides.t[batch.columns]).ravel(),
+        )
+        starts = None if x is None else np.repeat(x[:, some], count, axis=1)
+        for level, (weigher, noise) in enumerate(zip(batch.weighers, noises, strict=True)):
+            noise = noise if noise.shape[2] == 1 else noise[:, :, some]
+            noise = np.broadcast_to(noise, (*noise.shape[:2], variants, count)).reshape(
+                *noise.shape[:2], len(t)
+            )
+            weighed = weigher.weigh(
+                kernels, columns, noise, mix=batch.mix, x=starts, t=t, repeats=repeats
+            )
+            values[level, some] = batch.log_means(weighed.log_weights.reshape(variants, count))
+    if len(values) == 1:
+        return values[0]
+    # Where the grids are far apart, the coarse one says nothing about the fine one's error.
+    return values[0] + np.clip(np.nan_to_num(values[0] - values[1]), -3, 3) / 3
+
+
+class FrozenBridges:
+    """Log densities of pairs that are smooth in the parameters, the start and the time.
+
+    The guides suit the values that they were built at. They stay valid elsewhere, but their
+    variance grows, so build again after a move of more than a few standard errors.
+
+    Args:
+        kernels: The process, at the parameter values to build at.
+        x: The starts, as columns.
+        y: The ends.
+        t: The times between them.
+        start_time: The times at the starts.
+        rng: The source of the frozen noise.
+        noise: The Monte Carlo error to allow in each log density.
+        bias: The discretisation error to allow in each. The default keeps the bias of an
+            estimate from all the pairs below a tenth of its standard error.
+        unbiased: Give the log of an unbiased estimate of the discretised density, as a
+            pseudo-marginal chain needs, rather than extrapolate from two grids.
+
+    Attributes:
+        error: The expected error of each log density. It is inf where no path joins the pair.
+    """
+
+    def __init__(
+        self,
+        kernels: Kernels,
+        x: Array,
+        y: Array,
+        t: Array,
+        start_time: Array | float = 0.0,
+        *,
+        rng: np.random.Generator,
+        noise: float = 0.03,
+        bias: float | None = None,
+        unbiased: bool = False,
+    ) -> None:
+        self.kernels, self.size = kernels, len(t)
+        allowed = min(0.1 / np.sqrt(self.size), 0.02) if bias is None else bias
+        # Extrapolation removes most of the fine grid's error.
+        goal = Goal(
+            noise,
+            allowed * (1 if unbiased else 3),
+            _EFFORT,
+            _PILOT,
+            rehearse=True,
+            one_step=allowed,
+        )
+        start, blocks = np.broadcast_to(start_time, t.shape), split(self.size, block_size(kernels))
+        tasks = [
+            (kernels, goal, stream, b.start, not unbiased, x[:, b], y[:, b], t[b], start[b])
+            for b, stream in zip(blocks, streams(rng, len(blocks)), strict=True)
+        ]
+        batches, errors = zip(*kernels.run(_plan_block, tasks, "bridges"), strict=True)
+        self._batches: list[_Batch] = list(itertools.chain(*batches))
+        self.error: Array = np.concatenate(errors)
+        self.path_steps = sum(len(b.columns) * b.weighers[0].guides.steps for b in self._batches)
+        if self.path_steps * kernels.components < _KEPT_NOISE:
+            for batch in self._batches:
+                batch.noise = batch.frozen_noise(kernels)
+
+    def draw(self, rng: np.random.Generator, variants: int) -> list[Array]:
+        """Other noise for `log_densities`: standard normal arrays whose axis 2 is the variant."""
+        return [batch.draw(self.kernels, rng, variants) for batch in self._batches]
+
+    @np.errstate(all="ignore")
+    def log_densities(
+        self,
+        kernels: Kernels | None = None,
+        *,
+        x: Array | None = None,
+        stretch: Any = 1.0,
+        draws: Sequence[Array] | None = None,
+    ) -> Array:
+        """Each pair's log density, as (pairs,) or, given several variants, as (variants, pairs).
+
+        Args:
+            kernels: The process at other parameter values, from `kernels.nudged`.
+            x: A start for all the pairs in each variant, as (size, variants). It must not be
+                wrapped round a period.
+            stretch: A factor on all the times, in each variant.
+            draws: Noise from `draw`, in place of the frozen noise.
+        """
+        kernels = kernels or self.kernels
+        counts = [
+            np.shape(stretch),
+            () if x is None else x.shape[1:],
+            draws[0].shape[2:3] if draws else (),
+        ]
+        shape = np.broadcast_shapes(*counts)
+        factors = np.broadcast_to(stretch, shape).ravel()
+        tasks = [
+            (kernels, batch, x, factors, draws[i] if draws else None, 10 * len(self._batches))
+            for i, batch in enumerate(self._batches)
+        ]
+        # Threads cost more than they save on a few short batches.
+        heavy = self.path_steps * len(factors) > 2**16
+        found = kernels.run(_evaluate, tasks) if heavy else itertools.starmap(_evaluate, tasks)
+        values = np.full((len(factors), self.size), -np.inf)
+        for batch, part in zip(self._batches, found, strict=True):
+            values[:, batch.pairs] = part
+        return values.reshape(*shape, self.size)
