@@ -10,6 +10,7 @@ from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers
 from symgeo.backends.printer import listing
 from symgeo.errors import SymgeoError
+from symgeo.export.formulas import formula
 from symgeo.kernels.arrays import describe_row
 from symgeo.kernels.interface import Kernels
 from symgeo.program.program import Program
@@ -24,6 +25,10 @@ class Quantity:
     @property
     def program(self) -> Program:
         return self.kernels("quantity", self.name, *self.arguments).program
+
+    @property
+    def expr(self) -> Any:
+        return formula(self.kernels.model, (self.name, *self.arguments))
 
     def __call__(
         self, points: Any, time: float = 0.0, *, backend: str = "auto", workers: Workers = None

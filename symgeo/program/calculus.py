@@ -8,7 +8,8 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from symgeo.program.functions import PARTIALS, call, where
+from symgeo.program import functions
+from symgeo.program.functions import call, where
 from symgeo.program.graph import (
     Node,
     Scalar,
@@ -65,11 +66,10 @@ class Function:
 
     def _partials(self, read: Callable[[Scalar], Scalar]) -> Callable[[Node], tuple[Any, ...]]:
         @functools.cache
-        def partials(node: Node) -> tuple[Any, ...]:
-            rule = PARTIALS.get(node.op)
-            return rule(read(Term(1.0, node)), *map(read, node.args)) if rule else ()
+        def at(node: Node) -> tuple[Any, ...]:
+            return functions.partials(node.op, read(Term(1.0, node)), *map(read, node.args))
 
-        return partials
+        return at
 
     def push(self, x: Tensor, directions: Any) -> Tensor:
         """The derivatives at x along each row of `directions` (forward mode)."""

@@ -15,6 +15,7 @@ COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="
 CONNECTIVES = {"logical_and": "&", "logical_or": "|"}
 # Irrational constants stay nodes, so that formulas for people can show them exactly.
 CONSTANTS = {"pi": math.pi, "e": math.e}
+UNKNOWN = "?"
 
 
 def numeric(op: str) -> Callable[..., Any]:
@@ -37,7 +38,7 @@ def call(op: str, *args: Any) -> Any:
     if op in CONNECTIVES and not all(isinstance(arg, Term) for arg in args):
         known, other = sorted(args, key=lambda arg: isinstance(arg, Term))
         return other if bool(known) == (op == "logical_and") else known
-    if args and not any(isinstance(arg, Term) for arg in args):
+    if args and not any(isinstance(arg, Term) for arg in args) and not op.startswith(UNKNOWN):
         return float(numeric(op)(*map(float, args)))
     return Term(1.0, intern(op, *args))
 
@@ -83,6 +84,26 @@ def log(value: Scalar) -> Any:
 
 def absolute(value: Scalar) -> Any:
     return call("abs", value)
+
+
+def unknown(label: int, *args: Any) -> Term:
+    """A number or a function that is known only by its label. Such programs cannot be run."""
+    return Term(1.0, intern(f"{UNKNOWN}{label}", *args))
+
+
+def read_unknown(op: str) -> tuple[int, list[int]]:
+    """An unknown's label, and the arguments by which it has been differentiated."""
+    label, *slots = map(int, op.removeprefix(UNKNOWN).split(","))
+    return label, slots
+
+
+def partials(op: str, value: Scalar, *args: Scalar) -> tuple[Any, ...]:
+    """The derivatives of an operation by each of its arguments."""
+    if op.startswith(UNKNOWN):
+        label, slots = read_unknown(op)
+        names = (",".join(map(str, [label, *sorted([*slots, i])])) for i in range(len(args)))
+        return tuple(Term(1.0, intern(UNKNOWN + name, *args)) for name in names)
+    return PARTIALS[op](value, *args) if op in PARTIALS else ()
 
 
 def _either(first_wins: Scalar) -> tuple[Scalar, Scalar]:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import sympy as sp
+from sympy.core.function import AppliedUndef
 
 from symgeo.errors import SymgeoError
-from symgeo.program.functions import call, exp, less, log, sqrt, where
+from symgeo.program.functions import call, exp, less, log, sqrt, unknown, where
 from symgeo.program.graph import Scalar, Tensor, integer_power, reciprocal, tensor
 
 # SymPy's class for each operation that has one.
@@ -52,13 +55,36 @@ _COMPOSITES: dict[Any, Callable[..., Any]] = {
 }
 
 
+_exact: ContextVar[dict[Any, int] | None] = ContextVar("exact", default=None)
+
+
+@contextmanager
+def exactly() -> Iterator[dict[Any, int]]:
+    """Lower numbers and undefined functions to unknowns, so that no constant is rounded.
+
+    The dictionary that is yielded collects the label of each.
+    """
+    labels: dict[Any, int] = {}
+    token = _exact.set(labels)
+    try:
+        yield labels
+    finally:
+        _exact.reset(token)
+
+
 def lower(expressions: Any, values: Mapping[sp.Symbol, Scalar]) -> Tensor:
     """The graph of an array of SymPy expressions, with `values` in place of their symbols."""
+    labels = _exact.get()
 
     @functools.cache
     def visit(expr: Any) -> Any:
         if expr in values:
             return values[expr]
+        if labels is not None and isinstance(expr, AppliedUndef):
+            return unknown(labels.setdefault(expr.func, len(labels)), *map(visit, expr.args))
+        if labels is not None and expr.is_Number and expr.is_real and not expr.is_zero:
+            sign = 1.0 if expr > 0 else -1.0
+            return unknown(labels.setdefault(abs(expr), len(labels))) * sign
         if expr.is_Atom:
             return _atom(expr)
         if expr.is_Pow:

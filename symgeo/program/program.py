@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -52,6 +52,18 @@ class Program:
     @cached_property
     def output_rows(self) -> dict[str, range]:
         return _rows(self.outputs)
+
+    def output(self, name: str) -> tuple[Operand, ...]:
+        rows = self.output_rows[name]
+        return self.results[rows.start : rows.stop]
+
+    def needed(self, results: Iterable[Operand]) -> list[int]:
+        """The numbers of the computed values that `results` depend on, in order."""
+        first, wanted = self.input_size, {index for _, index in results}
+        for index in reversed(range(first, first + self.operations)):
+            if index in wanted:
+                wanted.update(arg for _, arg in self.instructions[index - first][1])
+        return sorted(index for index in wanted if index >= first)
 
     def to_data(self) -> list[Any]:
         return [self.name, self.inputs, self.outputs, self.instructions, self.results]

@@ -29,9 +29,19 @@ def quantity(process: Dynamics, inputs: Inputs, name: str, *arguments: Any) -> O
     return {"value": _FORMULAS[name](process, x, time, *arguments)}
 
 
+@recipe
+def quantity_in_context(process: Dynamics, inputs: Inputs, name: str, *arguments: Any) -> Outputs:
+    """A quantity, with what is zero and what is positive on the manifold."""
+    found = quantity(process, inputs, name, *arguments)
+    x = inputs("x", process.declared.size)
+    equations = [e for part in process.model.space.parts for e in part.equations + part.membership]
+    return found | {"zero": process.evaluate(equations, x), "positive": process.margins(x)}
+
+
 @_formula
-def expression(process: Dynamics, x: Tensor, time: Any, exprs: Any) -> Any:
-    return process.evaluate(exprs, x, time)
+def expression(process: Dynamics, x: Tensor, time: Any, exprs: Any, shape: Any = None) -> Any:
+    values = process.evaluate(exprs, x, time)
+    return values if shape is None else values.reshape(shape)
 
 
 @_formula

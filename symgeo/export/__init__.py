@@ -1,0 +1,1 @@
+"""Formulas and standalone source code, for people to read and keep."""

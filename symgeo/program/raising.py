@@ -1,0 +1,197 @@
+"""From a program back to SymPy formulas, for people to read."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any
+
+import sympy as sp
+
+from symgeo.errors import TooLargeError
+from symgeo.program.functions import COMPARISONS, CONNECTIVES, UNKNOWN, read_unknown
+from symgeo.program.lowering import OPERATIONS
+from symgeo.program.polynomials import Abandoned
+from symgeo.program.program import CONSTANT, Operand, Program
+from symgeo.program.ratios import Ratio
+from symgeo.program.rewriting import Rewriter
+
+# The most operations, and the deepest nesting, in a formula that is written out unsimplified.
+MAX_FORMULA, _MAX_DEPTH = 100_000, 120
+_SPARE_GENERATORS = 8
+_LARGEST_DENOMINATOR = 10_000
+_SYMPY: dict[str, Callable[..., Any]] = {op: kind for kind, op in OPERATIONS.items()} | {
+    "reciprocal": lambda a: 1 / a,
+    "sqrt": sp.sqrt,
+    "power": sp.Pow,
+    "pi": lambda: sp.pi,
+    "e": lambda: sp.E,
+}
+# SymPy's own evaluation of these asks questions about their arguments that may take any time.
+_UNEVALUATED = {"abs", "sign", "floor", "maximum", "minimum", *COMPARISONS}
+
+
+class Raising:
+    """The formulas for the output `value` of a program that was lowered exactly.
+
+    The outputs `zero` and `positive` say what may be assumed.
+    """
+
+    def __init__(self, program: Program, symbols: Sequence[Any], unknowns: Sequence[Any]) -> None:
+        self._program, self._symbols, self._unknowns = program, symbols, unknowns
+        self._results = program.output("value")
+
+    def formulas(self, budget: float) -> list[Any]:
+        """Compact formulas if the budget allows, and otherwise the program written out."""
+        with contextlib.suppress(Abandoned):
+            return self.compact(budget)
+        sizes, depth = self._sizes()
+        if sum(sizes) > MAX_FORMULA or depth > _MAX_DEPTH:
+            raise TooLargeError(
+                f"this formula is too large to write out: the limit is {MAX_FORMULA:,} operations, "
+                f"nested {_MAX_DEPTH} deep. Call it on points, or read .source(), which computes "
+                "each shared part once."
+            )
+        return self._plain(self._results)
+
+    def compact(self, budget: float) -> list[Any]:
+        """The formulas as simplified products. Raises `Abandoned` past the budget."""
+        program = self._program
+        calls = sum(op not in ("add", "multiply", "reciprocal") for op, _ in program.instructions)
+        rewriter = Rewriter(len(self._symbols) + 2 * calls + _SPARE_GENERATORS, budget)
+        inputs = [rewriter.atom(symbol) for symbol in self._symbols]
+
+        def number(expr: Any) -> Ratio:
+            rational, rest = expr.as_coeff_Mul(rational=True)
+            root = rest.is_Pow and rest.exp == sp.S.Half
+            rest = rewriter.sqrt(rewriter.atom(rest.base)) if root else rewriter.atom(rest)
+            return rewriter.multiply(rewriter.atom(rational), rest)
+
+        def apply(op: str, *args: Any) -> Any:
+            if op == "where" and args[1] == args[2]:
+                return args[1]
+            if (found := rewriter.apply(op, *args)) is not None:
+                return found
+            written = [rewriter.expression(a) if isinstance(a, Ratio) else a for a in args]
+            rewriter.polynomials.spend(500)
+            expr = self._apply(op, *written)
+            return expr if op in COMPARISONS or op in CONNECTIVES else number(expr)
+
+        def run(name: str) -> list[Any]:
+            return self._run(program.output(name), inputs, lambda c: number(_exact(c)), apply)
+
+        if self._sizes()[1] > 50 * _MAX_DEPTH or self._nesting() > _MAX_DEPTH / 4:
+            raise Abandoned
+        for zero in run("zero"):
+            rewriter.assume_zero(zero)
+        for positive in run("positive"):
+            rewriter.assume_positive(positive)
+        values = run("value")
+        written: dict[Ratio, Any] = {}
+        for value, result, size in zip(values, self._results, self._sizes()[0], strict=True):
+            if value not in written:
+                # Expanding a sum of powers can only make it longer.
+                swollen = rewriter.terms(value) > max(size, 8)
+                written[value] = self._plain([result])[0] if swollen else rewriter.shortest(value)
+        return [written[value] for value in values]
+
+    def _plain(self, results: Sequence[Operand]) -> list[Any]:
+        return self._run(results, self._symbols, _exact, self._apply)
+
+    def _sizes(self) -> tuple[list[float], int]:
+        """The size of each result as a tree, and the greatest depth."""
+        leaves = [(1.0, 0)] * len(self._symbols)
+
+        def grow(op: str, *args: tuple[float, int]) -> tuple[float, int]:
+            return 1 + sum(size for size, _ in args), 1 + max((d for _, d in args), default=0)
+
+        found = self._run(self._results, leaves, lambda _: (0.0, 0), grow)
+        return [size for size, _ in found], max(depth for _, depth in found)
+
+    def _nesting(self) -> int:
+        """How deep functions are nested, which no rewriting reduces."""
+
+        def nest(op: str, *args: int) -> int:
+            return max(args, default=0) + (op not in ("add", "multiply", "reciprocal"))
+
+        return max(self._run(self._results, [0] * len(self._symbols), lambda _: 0, nest))
+
+    def _run(
+        self,
+        results: Sequence[Operand],
+        inputs: Sequence[Any],
+        constant: Callable[[float], Any],
+        apply: Callable[..., Any],
+    ) -> list[Any]:
+        """Carry out the program in another arithmetic."""
+        values = dict(enumerate(inputs))
+        known: dict[Operand, Any] = {}
+
+        def read(operand: Operand) -> Any:
+            scale, index = operand
+            if scale == 1 and index != CONSTANT:
+                return values[index]
+            if operand not in known:
+                number = constant(scale)
+                known[operand] = (
+                    number if index == CONSTANT else apply("multiply", number, values[index])
+                )
+            return known[operand]
+
+        for index in self._program.needed(results):
+            op, args = self._program.instructions[index - len(inputs)]
+            values[index] = apply(op, *map(read, args))
+        return [read(result) for result in results]
+
+    def _apply(self, op: str, *args: Any) -> Any:
+        if op.startswith(UNKNOWN):
+            label, slots = read_unknown(op)
+            return _unknown(self._unknowns[label], slots, args)
+        if op == "where":
+            return _piecewise(*args)
+        lazy = op in _UNEVALUATED and not all(arg.is_number for arg in args)
+        return _SYMPY[op](*args, evaluate=False) if lazy else _SYMPY[op](*args)
+
+
+def _piecewise(condition: Any, yes: Any, no: Any) -> Any:
+    if condition in (sp.true, sp.false):
+        return yes if condition else no
+    rest = [] if no is sp.nan else [(no, True)]
+    rest = list(no.args) if isinstance(no, sp.Piecewise) else rest
+    return sp.Piecewise((yes, condition), *rest, evaluate=False)
+
+
+def _unknown(meaning: Any, slots: list[int], args: tuple[Any, ...]) -> Any:
+    if not args:
+        short = meaning.is_Float and _fraction(float(meaning))
+        return sp.Rational(short.numerator, short.denominator) if short else meaning
+    dummies = [sp.Dummy() for _ in args]
+    derivative = meaning(*dummies)
+    for slot in slots:
+        derivative = derivative.diff(dummies[slot])
+    return derivative.subs(list(zip(dummies, args, strict=True)))
+
+
+def _fraction(value: float) -> Fraction | None:
+    """The simple fraction that `value` is, up to rounding."""
+    if not abs(value) < 1e12:
+        return None
+    near = Fraction(value).limit_denominator(_LARGEST_DENOMINATOR)
+    return near if abs(near - Fraction(value)) <= 1e-14 * abs(value) else None
+
+
+def _exact(value: float) -> Any:
+    """A constant of the derivation itself, or of a group's basis: a fraction or its root."""
+    if not math.isfinite(value):
+        return sp.sympify(value)
+    if abs(value) < 1e-14:
+        return sp.S.Zero
+    if value.is_integer():
+        return sp.Integer(int(value))
+    if near := _fraction(value):
+        return sp.Rational(near.numerator, near.denominator)
+    if square := _fraction(value * value):
+        return sp.sqrt(sp.Rational(square.numerator, square.denominator)) * (1 if value > 0 else -1)
+    return sp.Float(value)
