@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import copy
+from pathlib import Path
 from typing import Any, Self
 
 import sympy as sp
 
-from symgeo.declare import reading
+from symgeo.declare import exporting, reading
 from symgeo.declare.quantity import Quantity
+from symgeo.export.descriptions import declaration_latex
+from symgeo.export.modules import publish
 from symgeo.kernels.interface import Kernels
 
 
@@ -52,6 +55,22 @@ class Declared:
         other.kernels = Kernels(self.kernels.model, self.kernels.layout, list(values.values()))
         other._validate()
         return other
+
+    def export(self, path: Any, extra: Any = None, target: str = "numpy") -> Path:
+        """Write a module that stands alone, with a function for each quantity and a `step`.
+
+        Args:
+            path: The file to write. If anything fails, an earlier file there is left as it was.
+            extra: More functions, as `{name: quantity}`.
+            target: The library that the module needs: "numpy", "jax" or "numba".
+
+        Returns:
+            The path.
+        """
+        return publish(path, exporting.module_source(self, extra, target))
+
+    def _repr_latex_(self) -> str:
+        return declaration_latex(exporting.title(self), self.kernels)
 
     def _validate(self) -> None:
         raise NotImplementedError

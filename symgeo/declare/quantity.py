@@ -4,45 +4,83 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers
-from symgeo.backends.printer import listing
-from symgeo.errors import SymgeoError
-from symgeo.export.formulas import formula
-from symgeo.kernels.arrays import describe_row
+from symgeo.engines.evaluate import evaluate
+from symgeo.errors import TooLargeError
+from symgeo.export import descriptions
+from symgeo.export.functions import Function
+from symgeo.export.modules import TARGETS, module_text
+from symgeo.kernels.arrays import choice
 from symgeo.kernels.interface import Kernels
 from symgeo.program.program import Program
+from symgeo.recipes.formulas import formula
 
 
 class Quantity:
-    """Call it on points, or read `.expr` and `.source()`."""
+    """A formula to read (`.expr`), a function to call on points, and its code (`.source()`)."""
 
     def __init__(self, kernels: Kernels, name: str, *arguments: Any) -> None:
         self.kernels, self.name, self.arguments = kernels, name, arguments
 
     @property
     def program(self) -> Program:
-        return self.kernels("quantity", self.name, *self.arguments).program
+        """The straight-line program that computes it."""
+        return self.kernels("short_quantity", self.name, *self.arguments).program
 
     @property
     def expr(self) -> Any:
+        """The SymPy formula, in the declared symbols.
+
+        It is an expression, a matrix (a vector is a column) or, with three indices or more, an
+        array. On a level set it is shortened with the equations, so it holds on the manifold.
+
+        Raises:
+            TooLargeError: If it can be neither simplified nor written out.
+        """
         return formula(self.kernels.model, (self.name, *self.arguments))
 
     def __call__(
-        self, points: Any, time: float = 0.0, *, backend: str = "auto", workers: Workers = None
+        self, points: Any, time: Any = 0.0, *, backend: str = "auto", workers: Workers = None
     ) -> Array:
-        """The values at a batch of points, with shape (batch…, indices…)."""
-        kernels = self.kernels.using(backend, workers)
-        x, batch = kernels.enter_ambient(points, "points")
-        value = kernels("quantity", self.name, *self.arguments)(x=x, time=time).value
-        finite = np.isfinite(value.reshape(-1, x.shape[1])).all(axis=0)
-        if not finite.all():
-            row = describe_row("points", batch, int(finite.argmin()))
-            raise SymgeoError(f"{self.name} is not finite at {row}: the formula is singular there.")
-        return np.moveaxis(value, -1, 0).reshape((*batch, *value.shape[:-1]))[()]
+        """The values at a batch of points.
 
-    def source(self) -> str:
-        names = [f"x{i}" for i in range(self.program.input_size)]
-        return "\n".join(listing(self.program, names).lines)
+        Args:
+            points: Shape (batch…, point…).
+            time: For a drift that depends on it. It broadcasts against the batch.
+            backend: "auto", "numpy", "numba" or "cuda".
+            workers: A thread count or an executor, for large batches.
+
+        Returns:
+            Shape (batch…, indices…).
+        """
+        request = (self.name, *self.arguments)
+        return evaluate(self.kernels.using(backend, workers), request, points, time)
+
+    def source(self, target: str = "numpy") -> str:
+        """A module that defines this quantity as a function, for "numpy", "jax" or "numba"."""
+        return module_text([self.as_function(self.name)], choice(target, "target", (*TARGETS,)))
+
+    def as_function(self, name: str) -> Function:
+        """What `export` writes for this quantity."""
+        program = self.program
+        return Function(name, (self._words(),), self.kernels, program, program.outputs[0].shape)
+
+    def _words(self) -> str:
+        return descriptions.MEANINGS[self.name].words.format(
+            *map(descriptions.text, self.arguments)
+        )
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(map(descriptions.text, self.arguments))
+        arguments = arguments if len(arguments) <= 60 else f"{arguments[:59]}…"
+        coords = [symbol.name for symbol in self.kernels.model.space.coords]
+        coords = coords if len(coords) <= 9 else [*coords[:2], "…", coords[-1]]
+        call = f"{self.name}({arguments})" if arguments else self.name
+        return f"<Quantity {call} of {', '.join(coords)}: call it, or read .expr or .source()>"
+
+    def _repr_latex_(self) -> str | None:
+        try:
+            return descriptions.quantity_latex(self.name, self.expr, self.kernels)
+        except TooLargeError:
+            return None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symgeo.geometry.frames import Frame
-from symgeo.geometry.riemannian import Geometry
+from symgeo.geometry.riemannian import Field, Geometry
 from symgeo.program.calculus import traced
 from symgeo.program.graph import Tensor, tensor, zeros
 from symgeo.program.linalg import dot, symmetric
@@ -26,8 +26,8 @@ def on_tangents(geometry: Geometry, x: Tensor, values: Tensor, axes: tuple[int, 
 class Curvature:
     """Picks, for each contraction, the cheapest formula that the geometry allows."""
 
-    def __init__(self, geometry: Geometry) -> None:
-        self.geometry = geometry
+    def __init__(self, geometry: Geometry, known_symbols: Field | None = None) -> None:
+        self.geometry, self._known_symbols = geometry, known_symbols
         self._factors = [(Curvature(f), p, c) for f, p, c in geometry.factors]
         self._holonomic = type(geometry.frame) is Frame
         self._in_flat_space = geometry.constrained and geometry.orthonormal and self._holonomic
@@ -36,6 +36,8 @@ class Curvature:
     def symbols(self, x: Tensor) -> Tensor:
         """[k, i, j] is component k of Γ(eᵢ, eⱼ). Only tangent slots have a meaning."""
         geometry = self.geometry
+        if self._known_symbols:
+            return self._known_symbols(x).reshape((geometry.components,) * 3)
         result = zeros((geometry.components,) * 3)
         for (i, u), (j, v) in itertools.combinations_with_replacement(enumerate(geometry.axes), 2):
             result[:, i, j] = geometry.connection(x, u, v)

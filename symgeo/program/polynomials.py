@@ -111,13 +111,13 @@ class Polynomials:
         return scale, poly
 
     def shorten(self, poly: Polynomial, zeros: Sequence[Polynomial]) -> Polynomial:
-        """Subtract multiples of `zeros` for as long as that leaves fewer terms."""
+        """Subtract multiples of `zeros` for as long as that leaves fewer terms, or lower ones."""
         multiply, divide = self.ring.monomial_mul, self.ring.monomial_div
-        # A multiple shortens the polynomial only if more than half of its terms are in it.
-        zeros = [zero for zero in zeros if len(zero) < 2 * len(poly)]
-        length = None
-        while length != len(poly):
-            length = len(poly)
+        # A multiple shortens the polynomial only if half of its terms are in it.
+        zeros = [zero for zero in zeros if len(zero) <= 2 * len(poly)]
+        before = None
+        while before is not poly:
+            before = poly
             for zero in zeros:
                 self.spend(len(poly) * len(zero) / 3)
                 for term, part in [(term, part) for term in sorted(poly) for part in zero]:
@@ -127,8 +127,9 @@ class Polynomials:
                     self.spend(len(zero))
                     times, change = poly[term] // zero[part], 0
                     for monomial, c in zero.items():
-                        old = poly.get(multiply(monomial, shift), 0)
-                        change += (old != times * c) - (old != 0)
+                        moved = multiply(monomial, shift)
+                        old = poly.get(moved, 0)
+                        change += ((old != times * c) - (old != 0)) * (1000 + sum(moved))
                     if change < 0:
                         poly = poly - zero.mul_term((shift, times))
         return poly

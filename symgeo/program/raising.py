@@ -42,6 +42,8 @@ class Raising:
     def __init__(self, program: Program, symbols: Sequence[Any], unknowns: Sequence[Any]) -> None:
         self._program, self._symbols, self._unknowns = program, symbols, unknowns
         self._results = program.output("value")
+        self.shape = program.outputs[0].shape
+        self.operations = len(program.needed(self._results))
 
     def formulas(self, budget: float) -> list[Any]:
         """Compact formulas if the budget allows, and otherwise the program written out."""
@@ -82,7 +84,7 @@ class Raising:
         def run(name: str) -> list[Any]:
             return self._run(program.output(name), inputs, lambda c: number(_exact(c)), apply)
 
-        if self._sizes()[1] > 50 * _MAX_DEPTH or self._nesting() > _MAX_DEPTH / 4:
+        if self._nesting() > _MAX_DEPTH / 4:
             raise Abandoned
         for zero in run("zero"):
             rewriter.assume_zero(zero)

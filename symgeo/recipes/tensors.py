@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from symgeo.errors import TooLargeError
 from symgeo.geometry.curvature import on_tangents
 from symgeo.geometry.dynamics import Dynamics
 from symgeo.program.functions import sqrt
@@ -15,6 +16,9 @@ from symgeo.program.linalg import Factored, dot, symmetric
 from symgeo.program.program import Inputs
 from symgeo.recipes.registry import Outputs, recipe
 
+MAX_ENTRIES = 200_000
+
+_RANKS = {"christoffel": 3, "le_jan_watanabe": 3, "riemann": 4}
 _FORMULAS: dict[str, Callable[..., Any]] = {}
 
 
@@ -26,22 +30,18 @@ def _formula(function: Callable[..., Any]) -> Callable[..., Any]:
 @recipe
 def quantity(process: Dynamics, inputs: Inputs, name: str, *arguments: Any) -> Outputs:
     x, time = inputs("x", process.declared.size), inputs("time")
+    entries = process.declared.components ** _RANKS.get(name, 0)
+    if entries > MAX_ENTRIES:
+        raise TooLargeError(
+            f"{name} has {entries:,} entries here, and the limit is {MAX_ENTRIES:,}. Simulation "
+            "and inference do not need it, and neither do the quantities with fewer indices."
+        )
     return {"value": _FORMULAS[name](process, x, time, *arguments)}
 
 
-@recipe
-def quantity_in_context(process: Dynamics, inputs: Inputs, name: str, *arguments: Any) -> Outputs:
-    """A quantity, with what is zero and what is positive on the manifold."""
-    found = quantity(process, inputs, name, *arguments)
-    x = inputs("x", process.declared.size)
-    equations = [e for part in process.model.space.parts for e in part.equations + part.membership]
-    return found | {"zero": process.evaluate(equations, x), "positive": process.margins(x)}
-
-
 @_formula
-def expression(process: Dynamics, x: Tensor, time: Any, exprs: Any, shape: Any = None) -> Any:
-    values = process.evaluate(exprs, x, time)
-    return values if shape is None else values.reshape(shape)
+def expression(process: Dynamics, x: Tensor, time: Any, exprs: Any) -> Any:
+    return process.evaluate(exprs, x, time)
 
 
 @_formula

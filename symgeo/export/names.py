@@ -1,0 +1,103 @@
+"""Users' text in generated code: as variable names where that is safe, and otherwise as text."""
+
+from __future__ import annotations
+
+import itertools
+import keyword
+import re
+import textwrap
+import unicodedata
+from collections.abc import Iterable
+
+WIDTH = 100
+# What generated functions refer to by a fixed name.
+RESERVED = frozenset(
+    {"np", "jnp", "jax", "numba", "math", "float", "range", "_", "_erf", "_pack", "_where"}
+)
+_LONGEST_NAME = 40
+
+
+def is_name(text: object) -> bool:
+    """Whether Python reads `text` as exactly that variable."""
+    return (
+        isinstance(text, str)
+        and text.isidentifier()
+        and not keyword.iskeyword(text)
+        and not text.startswith("__")
+        and unicodedata.normalize("NFKC", text) == text
+    )
+
+
+class Names:
+    """Hands out the variable names of one function."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = {*RESERVED, *taken}
+        self._temporaries = (f"t{i}" for i in itertools.count())
+
+    def fresh(self, wish: str) -> str:
+        """`wish` if it is a free name, or else something like it. No wish gives t0, t1, …"""
+        if not wish:
+            options: Iterable[str] = self._temporaries
+        else:
+            stem = wish if is_name(wish) else _like(wish)
+            options = itertools.chain(
+                [stem, f"{stem}_"], (f"{stem}_{i}" for i in itertools.count(2))
+            )
+        name = next(name for name in options if is_name(name) and name not in self._taken)
+        self._taken.add(name)
+        return name
+
+    def for_symbols(self, wishes: list[str]) -> list[str]:
+        """Names for users' symbols. Those that can stay as they are choose first."""
+        order = sorted(
+            range(len(wishes)), key=lambda i: not is_name(wishes[i]) or wishes[i] in self._taken
+        )
+        names = {i: self.fresh(wishes[i] or "p") for i in order}
+        return [names[i] for i in range(len(wishes))]
+
+
+def _like(text: str) -> str:
+    stem = re.sub(r"[^A-Za-z0-9]+", "_", text)[:_LONGEST_NAME].strip("_")
+    return stem if stem.isidentifier() else f"p{stem}"
+
+
+def docstring(lines: Iterable[str], indent: str = "") -> list[str]:
+    """Lines of any text as a docstring, wrapped, and escaped so that nothing can end it."""
+    body = []
+    for line in lines:
+        visible = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+        hanging = " " * (len(visible) - len(visible.lstrip()) + 4) * visible.startswith(" ")
+        wrapped = textwrap.wrap(
+            visible, WIDTH - len(indent) - 4, subsequent_indent=hanging, break_on_hyphens=False
+        )
+        body += [part.replace("\\", "\\\\").replace('"', '\\"') for part in wrapped or [""]]
+    body[0] = f'"""{body[0]}'
+    return [indent + line if line else "" for line in (*body, '"""')]
+
+
+def wrapped(code: str, indent: str) -> list[str]:
+    """Code that lies inside brackets, as lines that fit."""
+    return textwrap.wrap(
+        code,
+        WIDTH,
+        initial_indent=indent,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def bracketed(opening: str, inside: str, closing: str, indent: str) -> list[str]:
+    """One line if it fits, and otherwise the inside on lines of its own."""
+    if len(line := indent + opening + inside + closing) <= WIDTH:
+        return [line]
+    return [indent + opening, *wrapped(inside, indent + "    "), indent + closing]
+
+
+def assignment(target: str, value: str, indent: str) -> list[str]:
+    if len(line := f"{indent}{target} = {value}") <= WIDTH:
+        return [line]
+    if len(target) > len(value):
+        return [f"{indent}(", *wrapped(target, indent + "    "), f"{indent}) = {value}"]
+    return [f"{indent}{target} = (", *wrapped(value, indent + "    "), f"{indent})"]
