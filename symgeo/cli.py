@@ -132,7 +132,7 @@ def _inspect(options: argparse.Namespace) -> int:
     if options.quantity is not None:
         if options.quantity not in quantities:
             raise SymgeoError(
-                f"there is no quantity {options.quantity} here. Choose from {', '.join(quantities)}."
+                f"there is no quantity {options.quantity} here. It has: {', '.join(quantities)}."
             )
         print(*_formula_lines(quantities[options.quantity]), sep="\n")
         return 0

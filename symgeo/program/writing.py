@@ -58,8 +58,9 @@ class Writer(Ratios):
     def _divisor(self, factor: int, powers: dict[int, int]) -> tuple[tuple[int, int], ...]:
         """What to take out of a sum and into `powers`, so that x²b² + y²a² reads x²/a² + y²/b²."""
         taken = []
-        for i, column in enumerate(zip(*self._shortened(factor), strict=True)):
-            top, atom = max(column), self.atoms[i]
+        columns = zip(*self._shortened(factor), strict=True)
+        for i, (atom, column) in enumerate(zip(self.atoms, columns, strict=False)):
+            top = max(column)
             before, after = powers.get(i, 0), powers.get(i, 0) + top * powers[factor]
             saved = column.count(top) - column.count(0)
             if atom.is_Symbol and atom.is_positive:
