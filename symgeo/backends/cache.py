@@ -12,16 +12,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import platformdirs
 import sympy
 
 _GENERATING_FOLDERS = ("program", "geometry", "recipes", "backends", "kernels")
 
 
-def digest(content: str | bytes) -> str:
-    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
-    return hashlib.sha256(data).hexdigest()[:32]
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
 
 
 def directory() -> Path:
@@ -29,45 +27,35 @@ def directory() -> Path:
 
 
 @functools.cache
-def generator_version() -> str:
+def _generator_version() -> str:
     package = Path(__file__).parent.parent
-    files = sorted(path for name in _GENERATING_FOLDERS for path in (package / name).rglob("*.py"))
-    return digest(b"".join(map(Path.read_bytes, files))) + sympy.__version__ + np.__version__
+    files = sorted(path for name in _GENERATING_FOLDERS for path in (package / name).glob("*.py"))
+    return digest(sympy.__version__ + "".join(path.read_text("utf-8") for path in files))
 
 
-def _publish(path: Path, data: bytes) -> None:
-    """Write by atomic rename, so that no reader sees half a file."""
+def read(path: Path) -> str | None:
+    try:
+        return path.read_text("utf-8")
+    except (OSError, UnicodeError):
+        return None
+
+
+def write(path: Path, text: str) -> bool:
+    """Publish a file by atomic rename, so that no reader sees half of it."""
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("wb", dir=path.parent, suffix=".tmp", delete=False) as out:
-            out.write(data)
+            out.write(text.encode())
         os.replace(out.name, path)
-
-
-def _path(folder: str, key: str) -> Path:
-    return directory() / folder / digest(generator_version() + key)
-
-
-def holds(folder: str, key: str) -> bool:
-    return os.path.exists(_path(folder, key))
-
-
-def remember_bytes(folder: str, key: str, make: Callable[[], bytes]) -> bytes:
-    """The bytes stored under `key`, made and stored if they are missing or damaged."""
-    path = _path(folder, key)
-
-    def checksum(data: bytes) -> bytes:
-        return digest(path.name.encode() + data).encode()
-
-    with contextlib.suppress(OSError):
-        stated, _, data = path.read_bytes().partition(b"\n")
-        if stated == checksum(data):
-            return data
-    data = make()
-    _publish(path, checksum(data) + b"\n" + data)
-    return data
+        return True
+    return False
 
 
 def remember(key: str, derive: Callable[[], Any]) -> Any:
     """The JSON value stored under `key`, derived and stored if it is missing."""
-    return json.loads(remember_bytes("facts", key, lambda: json.dumps(derive()).encode()))
+    path = directory() / "programs" / f"{digest(_generator_version() + key)}.json"
+    checksum, _, text = (read(path) or "").partition("\n")
+    if checksum != digest(text):
+        text = json.dumps(derive())
+        write(path, f"{digest(text)}\n{text}")
+    return json.loads(text)
