@@ -24,7 +24,7 @@ from symgeo.kernels.interface import Kernels
 
 # Paths are relaxed as bridges whose time gives them about this action, and whose rivals are kept
 # within the cut.
-_ACTION, _CUT = 20.0, 2.0
+_ACTION, _CUT = 20.0, 4.0
 _EXACT, _ACCEPTABLE, _SHOTS = 1e-10, 1e-6, 12
 _FINEST = 512
 _EXP_BLOCK = 2048
@@ -149,7 +149,13 @@ def _log_block(kernels: Kernels, x: Array, y: Array) -> Array:
     count = x.shape[1]
     legs = list_legs(kernels, x, y, np.zeros(count), np.zeros(count), _CUT)
     near, far = np.nan_to_num(rough_distance(kernels, legs.x, legs.y), nan=np.pi)
-    legs = legs.as_a(Legs, t=(least(legs.pair, near) ** 2 + 1e-60) / (2 * _ACTION))
+    # Where a chart bends, the geodesic can be as short as the logarithm of the chord.
+    bend = (
+        np.sqrt(kernels("roughness")(x=legs.x, w=np.arange(1, kernels.components + 1)).bending)
+        + 1e-100
+    )
+    expected = np.fmin(2 * np.arcsinh(near * bend / 2) / bend, near)
+    legs = legs.as_a(Legs, t=(least(legs.pair, expected) ** 2 + 1e-60) / (2 * _ACTION))
     terrain = inspect_terrain(kernels, legs, _CUT)
     best, shortest = np.full((kernels.components, count), np.nan), np.full(count, np.inf)
 
@@ -158,7 +164,7 @@ def _log_block(kernels: Kernels, x: Array, y: Array) -> Array:
         wins = (length == least(legs.pair, length)) & (length < shortest[legs.pair])
         best[:, legs.pair[wins]], shortest[legs.pair[wins]] = w[:, wins], length[wins]
 
-    direct = total(legs.pair, ~terrain.simple | (terrain.steps > 4)) == 0
+    direct = total(legs.pair, ~terrain.simple | (terrain.turning > 2.5)) == 0
     if direct.any():
         some = legs.take(direct)
         guess = kernels("short_log")(x=some.x, y=some.y).white
@@ -172,7 +178,7 @@ def _log_block(kernels: Kernels, x: Array, y: Array) -> Array:
         direct[direct] = total(some.pair, np.isnan(found[0])) == 0
     if not direct.all():
         rest = Terrain(*(part[~direct] for part in terrain))
-        for routes in find_routes(kernels, legs.take(~direct), rest, _CUT, for_guide=False):
+        for routes in find_routes(kernels, legs.take(~direct), rest, _CUT):
             routes = routes.take(routes.length <= 1.03 * least(routes.pair, routes.length))
             consider(routes, _polish(kernels, routes))
     return kernels("whitening")(x=x, v=best).plain
@@ -186,20 +192,22 @@ def _initial_velocity(kernels: Kernels, routes: Routes) -> Array:
 def _polish(kernels: Kernels, routes: Routes) -> Array:
     """Shoot along each route, from ever finer versions of it until the shot lands."""
     result, index = np.full((kernels.components, len(routes)), np.nan), np.arange(len(routes))
+    last = False
     while True:
         guess = _initial_velocity(kernels, routes)
         found = _shoot(kernels, routes, guess)
         landed = np.linalg.norm(found, axis=0) < 1.02 * routes.length + 1e-12
         result[:, index[landed]] = found[:, landed]
-        if routes.steps >= _FINEST:
+        if last:
             # Where geodesics part so fast that no shot can land, the route itself is the answer.
             smooth = ~landed & (routes.decrement < 1e-7) & (routes.turning < 0.1)
             result[:, index[smooth]] = guess[:, smooth]
-        if landed.all() or routes.steps >= _FINEST:
+        if landed.all() or last:
             return result
+        last = 4 * routes.steps >= _FINEST
         routes, index = routes.take(~landed), index[~landed]
         routes = regrid(
-            kernels, routes, graded_grid(min(4 * routes.steps, _FINEST), len(routes)), False
+            kernels, routes, graded_grid(min(4 * routes.steps, _FINEST), len(routes)), exact=True
         )
 
 
@@ -218,7 +226,8 @@ def _shoot(kernels: Kernels, legs: Legs, guess: Array) -> Array:
     def miss(index: Array, w: Array) -> Array:
         x = legs.x[:, index]
         end = follow_geodesics(kernels, x, kernels("whitening")(x=x, v=w).plain)[0]
-        return kernels("short_log")(x=legs.y[:, index], y=end).white
+        found = kernels("short_log")(x=legs.y[:, index], y=end)
+        return np.where(found.turning <= 20, found.white, np.nan)
 
     active = np.arange(len(legs))
     gap = miss(active, w)

@@ -20,7 +20,8 @@ TINY = 1e-100
 
 class Separation(NamedTuple):
     squared: Any  # the squared distance, to fourth order
-    turning: Any  # the squared angle by which the geodesic turns against the chord
+    turning: Any  # the squared angle by which the geodesic turns against the chord. It
+    # passes 20 only where the chord cuts through the surface.
 
 
 def with_length(w: Tensor, squared_length: Any) -> Tensor:
@@ -77,10 +78,12 @@ class Nearby:
         if not geometry.orthonormal:
             unevenness = absolute(ends / 2 - squared) / ((ends + 4 * squared) / 6 + TINY)
             squared = (ends + 4 * squared) / 6
-        # Bending the chord into a geodesic saves |Γ|²/12 of its energy.
+        # Bending the chord into a geodesic saves |Γ|²/12 of its energy. The saving fades for long
+        # chords, or a path of least action would take one cheap leap.
         bend = geometry.ambient_bend(middle, chord)
         turning = geometry.squared_norm(middle, bend) / (squared + TINY)
-        squared = squared / (1 + turning / 12)
+        squared = squared / (1 + turning / (12 + turning * turning))
+        turning = minimum(turning + unevenness + absolute(geometry.frame.turn(chord)) / 4, 20.0)
         if geometry.constrained:
             normal = 0.0
             for end, leaving in ((x, chord + bend * 0.5), (y, chord - bend * 0.5)):
@@ -94,7 +97,7 @@ class Nearby:
                 barrier += 1e4 * opposed**2 / (dot(here, here) * dot(there, there))
             squared *= 1 + s / 3 + barrier * (8 / 45)
             turning += 4 * s + barrier
-        return tensor([squared, turning + unevenness + absolute(geometry.frame.turn(chord)) / 4])
+        return tensor([squared, turning])
 
     @traced
     def log(self, x: Tensor, y: Tensor) -> Tensor:

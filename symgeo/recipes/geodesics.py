@@ -6,8 +6,8 @@ import numpy as np
 
 from symgeo.geometry.dynamics import Dynamics
 from symgeo.program.calculus import Function
-from symgeo.program.functions import log, maximum, minimum, sqrt
-from symgeo.program.graph import Tensor, zeros
+from symgeo.program.functions import less, log, maximum, minimum, sqrt, where
+from symgeo.program.graph import Tensor, tensor, zeros
 from symgeo.program.linalg import dot
 from symgeo.program.program import Inputs
 from symgeo.recipes.points import least, survival
@@ -51,6 +51,10 @@ def walk(process: Dynamics, inputs: Inputs) -> Outputs:
     x, aim = inputs("x", geometry.size), inputs("aim", geometry.size)
     w = inputs("w", geometry.components)
     heading, angle = process.nearby.heading(x, aim)
+    # At a half turn of a group there is no heading.
+    defined = less(dot(heading, heading), 1e200)
+    remaining = geometry.squared_norm(x, heading)
+    heading = tensor([where(defined, part, 0.0) for part in heading])
     along = geometry.white_tangent(x, w)
     along = along * sqrt((dot(w, w) + 1e-200) / (dot(along, along) + 1e-200))
     v = heading * inputs("share") + geometry.unwhiten(x, along) * inputs("stride")
@@ -64,7 +68,7 @@ def walk(process: Dynamics, inputs: Inputs) -> Outputs:
     return {
         "x": geometry.restore(geometry.frame.move(x, v), 3),
         "w": along,
-        "remaining": sqrt(maximum(geometry.squared_norm(x, heading), across)),
+        "remaining": sqrt(maximum(remaining, across)),
     }
 
 

@@ -174,9 +174,19 @@ def roughness(process: Dynamics, inputs: Inputs) -> Outputs:
     v, drift = geometry.unwhiten(x, w), process.drift(x, time)
     ricci = process.curvature.white_ricci(x, w)
     slope = geometry.along(lambda z: process.drift(z, time), x, [v])[0]
+    bend, turn = geometry.bend(x, v), absolute(geometry.frame.turn(v))
+    # A chart's own bending can be mere distortion. That of a surface or a group can close a loop.
+    real = (
+        bend
+        if not is_zero(turn) or not is_zero(geometry.frame.bracket(v, bend))
+        else bend - geometry.tangent(x, bend)
+    )
     return {
         "ricci": sqrt(dot(ricci, ricci)),
-        "bending": geometry.squared_norm(x, geometry.bend(x, v)) + absolute(geometry.frame.turn(v)),
+        "focusing": dot(w, ricci),
+        "scalar": process.curvature.scalar(x),
+        "bending": geometry.squared_norm(x, bend) + turn,
+        "looping": geometry.squared_norm(x, real) + turn,
         "push": sqrt(geometry.squared_norm(x, drift)),
         "stretch": sqrt(geometry.squared_norm(x, slope + geometry.connection(x, v, drift))),
     }

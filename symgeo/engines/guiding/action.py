@@ -17,8 +17,11 @@ from symgeo.backends.kernel import Indexed
 from symgeo.engines.guiding.legs import Legs, clock
 from symgeo.kernels.interface import Kernels
 
-_ITERATIONS, _HALVINGS = 60, 10
+_ITERATIONS, _BACKTRACKS = 100, 3
 _PROBE = 1e-5
+import os
+
+SETTLED = float(os.environ.get("SETTLED", 0.01))
 
 
 @dataclass(frozen=True)
@@ -85,10 +88,19 @@ def resample(kernels: Kernels, legs: Legs, nodes: Array, marks: Array, grid: Arr
     position = np.interp(wanted + offsets, (marks + offsets).T.ravel(), ramp)
     below = np.clip(position.astype(int), 0, len(marks) - 2)
     here, there = (lanes(nodes[i, :, columns].transpose(0, 2, 1)) for i in (below, below + 1))
-    w = kernels("short_log")(x=here, y=there).white * (position - below).ravel()
-    moved = kernels("shift")(x=here, w=w).x
+    share, way = (position - below).ravel(), kernels("short_log")(x=here, y=there)
+    moved = kernels("shift")(x=here, w=way.white * share).x
+    long = ~(way.turning < 1)
     if kernels.has_edges:
-        moved = np.where(kernels.is_valid(moved), moved, here)
+        long |= ~kernels.is_valid(moved)
+    if long.any():
+        straight = {
+            "aim": there[:, long],
+            "share": share[long],
+            "w": way.white[:, long],
+            "stride": 0,
+        }
+        moved[:, long] = kernels("walk")(x=here[:, long], **straight).x
     moved = stacked(moved, count).copy()
     moved[0], moved[-1] = first_node(kernels, legs.x, legs.start, legs.t * grid[1] / 2), legs.y
     return legs.as_a(Paths, grid=grid, nodes=moved)
@@ -149,7 +161,9 @@ def _floor(matrices: Array, least: Array, mirror: bool = False) -> Array:
     return low
 
 
-def _sweep(kernels: Kernels, paths: Paths, terms: SimpleNamespace, for_guide: bool) -> _Sweep:
+def _sweep(
+    kernels: Kernels, paths: Paths, terms: SimpleNamespace, damping: Array, exact: bool
+) -> _Sweep:
     k, steps, count = kernels.components, paths.steps, len(paths)
     variance = kernels.speed * paths.t
     variances = np.diff(paths.grid, axis=0) * variance
@@ -157,17 +171,20 @@ def _sweep(kernels: Kernels, paths: Paths, terms: SimpleNamespace, for_guide: bo
     models = np.concatenate([terms.gradient[:, :, :k], terms.hessian[:, :, :k, :k]], axis=-1)
     couplings = np.concatenate([terms.gradient[:, :, k:], terms.hessian[:, :, k:, :k]], axis=-1)
     pivots, rules = terms.hessian[:-1, :, k:, k:].copy(), np.empty((steps - 1, count, k, k + 1))
+    if damping.any():
+        sizes = np.abs(terms.hessian).sum(axis=-1).max(axis=-1)
+        pivots += (damping * (sizes[1:] + sizes[:-1]))[..., None, None] * np.eye(k)
     focused = np.zeros(count, dtype=bool)
     for step in reversed(range(steps - 1)):
-        if for_guide:
+        if not exact:
             focused |= _floor(models[step + 1, :, :, 1:], -2 / variance)
         pivots[step] += models[step + 1, :, :, 1:]
         couplings[step, :, :, 0] += models[step + 1, :, :, 0]
         # A guide wants a cautious model of the softest mode, and a geodesic its true minimum.
-        focused |= _floor(pivots[step], (0.3 if for_guide else 1e-3) / variances[step], mirror=True)
+        focused |= _floor(pivots[step], (1e-3 if exact else 0.3) / variances[step], mirror=True)
         rules[step] = -np.linalg.solve(pivots[step], couplings[step])
         models[step] += terms.hessian[step, :, :k, k:] @ rules[step]
-    if for_guide:
+    if not exact:
         focused |= _floor(models[0, :, :, 1:], -2 / variance)
     shifts = np.zeros((steps, count, k))
     for step, rule in enumerate(rules):
@@ -182,20 +199,28 @@ def _sweep(kernels: Kernels, paths: Paths, terms: SimpleNamespace, for_guide: bo
     )
 
 
-def relax(kernels: Kernels, paths: Paths, tol: float, for_guide: bool = True) -> Routes:
-    """Lower each path's action until less than `tol` is left to gain. Broken paths get inf."""
+def relax(kernels: Kernels, paths: Paths, exact: bool = False) -> Routes:
+    """Lower each path's action, as far as a guide needs or else to its `exact` minimum.
+
+    A broken path gets an infinite action.
+    """
+    tol = 1e-9 if exact else SETTLED
     finished, order = [], []
-    index = np.arange(len(paths))
+    index, damping = np.arange(len(paths)), np.zeros(len(paths))
     for iteration in range(_ITERATIONS):
         terms = _terms(kernels, paths, hessian=True)
-        sweep = _sweep(kernels, paths, terms, for_guide)
-        going = (sweep.decrement > tol + 1e-13 * np.abs(terms.action)) & np.isfinite(terms.action)
-        going &= iteration < _ITERATIONS - 1
+        sweep = _sweep(kernels, paths, terms, damping, exact)
+        going = ~(sweep.decrement <= tol + 1e-13 * np.abs(terms.action)) | (damping > 0)
+        going &= np.isfinite(terms.action) & (damping < 10) & (iteration < _ITERATIONS - 1)
         if going.any():
-            onward, improved = _descend(
-                kernels, paths.take(going), sweep.shifts[..., going], terms.action[going]
-            )
-            going[going] = improved
+            shifts, action = sweep.shifts[..., going], terms.action[going]
+            onward, improved = _descend(kernels, paths.take(going), shifts, action)
+            # Far from a minimum the quadratic model misleads, and Levenberg's damping takes over.
+            nearly = sweep.decrement[going] < np.maximum(10 * tol, 1e-9 * np.abs(action))
+            damping = np.where(improved, damping[going] / 8, np.maximum(30 * damping[going], 1e-3))
+            damping[(damping < 1e-6) | nearly] = 0
+            stalled = ~improved & nearly
+            going[going], damping = ~stalled, damping[~stalled]
         if not going.all():
             routes = paths.as_a(
                 Routes,
@@ -212,7 +237,7 @@ def relax(kernels: Kernels, paths: Paths, tol: float, for_guide: bool = True) ->
             order.append(index[~going])
         if not going.any():
             break
-        paths, index = onward.take(improved), index[going]
+        paths, index = onward.take(~stalled), index[going]
     routes = Routes.join(finished)
     return routes.take(np.argsort(np.concatenate(order))) if len(finished) > 1 else routes
 
@@ -220,9 +245,9 @@ def relax(kernels: Kernels, paths: Paths, tol: float, for_guide: bool = True) ->
 def _descend(kernels: Kernels, paths: Paths, shifts: Array, action: Array) -> tuple[Paths, Array]:
     """Take as much of each Newton step as lowers the action, and say where any did."""
     nodes, pending = paths.nodes.copy(), np.arange(len(paths))
-    for halving in range(_HALVINGS):
+    for backtrack in range(_BACKTRACKS):
         trial = paths.take(pending)
-        w = lanes(shifts[..., pending]) / 3.0**halving
+        w = lanes(shifts[..., pending]) / 3.0**backtrack
         trial.nodes[1:-1] = stacked(
             kernels("shift")(x=lanes(trial.nodes[1:-1]), w=w).x, len(pending)
         )

@@ -12,9 +12,6 @@ from symgeo.engines.guiding.legs import Legs, clock, graded_grid, greatest
 from symgeo.engines.guiding.terrain import MAX_STEPS, Terrain
 from symgeo.kernels.interface import Kernels
 
-import os
-
-SETTLED = float(os.environ.get("SETTLED", 0.01))
 
 _MOST_ROUTES = 8
 # A step that turns by more is halved, and one that turns by far more passes through the surface.
@@ -27,9 +24,7 @@ _ATTEMPTS = (
 )
 
 
-def find_routes(
-    kernels: Kernels, legs: Legs, terrain: Terrain, cut: float, for_guide: bool = True
-) -> list[Routes]:
+def find_routes(kernels: Kernels, legs: Legs, terrain: Terrain, cut: float) -> list[Routes]:
     """Distinct routes within exp(−cut) of their pair's best, in groups of equal step count.
 
     A pair that is missing has no path between its points that could be found.
@@ -55,7 +50,7 @@ def find_routes(
                     paths = Paths.join(
                         [paths, _along_drift(kernels, legs.take(chosen & ~terrain.simple), steps)]
                     )
-                found += _resolve(kernels, paths, cut, for_guide)
+                found += _resolve(kernels, paths, cut)
         for routes in found:
             pending &= ~np.isin(legs.pair, routes.pair)
         if not pending.any() or kernels.size == 1:
@@ -63,20 +58,20 @@ def find_routes(
     return found
 
 
-def regrid(kernels: Kernels, routes: Paths, grid: Array, for_guide: bool = True) -> Routes:
+def regrid(kernels: Kernels, routes: Paths, grid: Array, exact: bool = False) -> Routes:
     """The same routes on another grid."""
     paths = resample(kernels, routes, routes.nodes, node_times(kernels, routes.grid), grid)
-    return relax(kernels, paths, SETTLED if for_guide else 1e-9, for_guide)
+    return relax(kernels, paths, exact)
 
 
-def _resolve(kernels: Kernels, paths: Paths, cut: float, for_guide: bool) -> Iterator[Routes]:
+def _resolve(kernels: Kernels, paths: Paths, cut: float) -> Iterator[Routes]:
     """Relax, keep the routes that matter, and halve the steps of pairs whose routes turn fast."""
-    routes = relax(kernels, paths, SETTLED, for_guide)
+    routes = relax(kernels, paths)
     while True:
         routes = routes.take(np.isfinite(routes.log_mass) & (routes.turning < _BROKEN))
         if not len(routes):
             return
-        score = routes.log_mass if for_guide else -routes.action
+        score = routes.log_mass
         # A rough route's action is not to be trusted, so it cannot rule others out.
         trusted = np.where(routes.turning > _TURNING, -np.inf, score)
         slack = np.where(routes.turning > _TURNING, 0.3, 0.02) * np.abs(routes.action)
@@ -88,7 +83,7 @@ def _resolve(kernels: Kernels, paths: Paths, cut: float, for_guide: bool) -> Ite
         if not rough.any() or 4 * routes.steps > MAX_STEPS:
             return
         routes = routes.take(rough)
-        routes = regrid(kernels, routes, graded_grid(2 * routes.steps, len(routes)), for_guide)
+        routes = regrid(kernels, routes, graded_grid(2 * routes.steps, len(routes)))
 
 
 def _distinct(kernels: Kernels, routes: Routes, score: Array) -> Routes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,31 +20,41 @@ _PROBES = 6
 class Terrain(NamedTuple):
     reach: Array  # the length of the longest path that could matter
     simple: Array  # whether there is no room for a second path of least action
+    turning: Array  # the angle that the straight way may turn through
     steps: Array  # a power of two, the same for all legs of a pair, that resolves the way
 
 
 def inspect_terrain(kernels: Kernels, legs: Legs, cut: float) -> Terrain:
-    near, far = rough_distance(kernels, legs.x, legs.y)
-    near, far = np.nan_to_num(near, nan=np.pi), np.nan_to_num(far, nan=np.pi)
+    near, far = np.nan_to_num(rough_distance(kernels, legs.x, legs.y), nan=np.pi)
     variance = kernels.speed * legs.t
-    ricci, bending, push, stretch = _largest_sizes(kernels, legs, variance)
-    curvature = np.maximum(ricci / max(kernels.dim - 1, 1), bending)
-    reach = np.sqrt(near**2 + 2 * cut * variance)
+    most, arrives = _probe(kernels, legs, variance)
+    curvature = np.maximum(most.ricci / max(kernels.dim - 1, 1), most.bending)
+    # Under even, negative curvature geodesics never meet again.
+    opening = (most.focusing <= 1e-9 * curvature) & (
+        most.scalar + most.minus_scalar <= 1e-6 * curvature
+    )
+    reach, carried = np.sqrt(near**2 + 2 * cut * variance), most.push * legs.t
     # Two geodesics between the same points make a loop, which must turn through a full circle.
-    loop = (np.minimum(far, 3 * near) + reach + push * legs.t) * np.sqrt(curvature)
-    simple = ((loop < 1.6 * np.pi) | (kernels.size == 1)) & (stretch * legs.t < 1.5)
+    loop = (np.minimum(far, 3 * near) + reach + carried) * np.sqrt(
+        np.where(opening, most.looping, curvature)
+    )
+    simple = ((loop < 1.6 * np.pi) & arrives | (kernels.size == 1)) & (most.stretch * legs.t < 1.5)
     if any(kernels.reach) and kernels.dim > 1:
         simple &= False  # a hole in the domain can be passed on either side
-    turning = np.minimum((near + push * legs.t) * np.sqrt(curvature), 32)
-    needed = np.fmax(
-        turning, np.fmax(1.5 * stretch * legs.t, variance * np.maximum(ricci, bending))
+    needed = np.fmax.reduce(
+        [
+            np.minimum((near + carried) * np.sqrt(curvature), 4),
+            np.minimum((near + carried) * np.sqrt(most.looping), 32),
+            1.5 * most.stretch * legs.t,
+            variance * np.maximum(most.ricci, most.bending),
+        ]
     )
     steps = 2 ** np.ceil(np.log2(np.clip(greatest(legs.pair, needed), 2, MAX_STEPS / 4)))
-    return Terrain(reach, simple, steps.astype(int))
+    return Terrain(reach, simple, far * np.sqrt(curvature), steps.astype(int))
 
 
-def _largest_sizes(kernels: Kernels, legs: Legs, variance: Array) -> list[Array]:
-    """The recipe's sizes along the straight way, and a bridge's width to its sides."""
+def _probe(kernels: Kernels, legs: Legs, variance: Array) -> tuple[SimpleNamespace, Array]:
+    """The largest sizes along the straight way and to its sides, and whether that way gets to y."""
     k, count = kernels.components, len(legs)
     shares, still = 1 / np.arange(_PROBES - 1, 1, -1)[:, None], np.zeros(k)
     way = kernels("walk").scan(
@@ -65,10 +76,22 @@ def _largest_sizes(kernels: Kernels, legs: Legs, variance: Array) -> list[Array]
     beside = kernels("shift")(x=points, w=aside * width).x
     off_way = probe(x=beside, w=aside, time=times)
     valid = kernels.is_valid(np.concatenate([points, beside], axis=1)).reshape(2 * _PROBES, count)
-    sizes = []
-    for name in ("ricci", "bending", "push", "stretch"):
+    on_way.minus_scalar, off_way.minus_scalar = -on_way.scalar, -off_way.scalar
+    most = SimpleNamespace()
+    for name in (
+        "ricci",
+        "focusing",
+        "scalar",
+        "minus_scalar",
+        "bending",
+        "looping",
+        "push",
+        "stretch",
+    ):
         values = np.concatenate([getattr(on_way, name), getattr(off_way, name)]).reshape(
             valid.shape
         )
-        sizes.append(np.where(valid & np.isfinite(values), values, 0).max(axis=0))
-    return sizes
+        largest = np.where(valid & np.isfinite(values), values, -np.inf).max(axis=0)
+        setattr(most, name, np.nan_to_num(largest, neginf=0))
+    last = kernels("short_log")(x=way.x, y=legs.y)
+    return most, valid[:_PROBES].all(axis=0) & (last.turning <= 20) & np.isfinite(last.squared)
