@@ -88,17 +88,14 @@ def pack_about(kernels: Kernels, seeds: Array, count: int) -> Array:
     return x
 
 
-def pack(kernels: Kernels, seeds: Array, spacing: float, stretch: Array | None = None) -> Array:
-    """Points at least `spacing` apart that fill the seeds' components, grown outwards from them.
-
-    Distances are those of `stretch @ unrolled(x)`.
-    """
+def pack(kernels: Kernels, seeds: Array, spacing: float) -> Array:
+    """Points at least `spacing` apart that fill the seeds' components, grown outwards."""
 
     def place(x: Array) -> Array:
-        return (unrolled(kernels, x) if stretch is None else stretch @ unrolled(kernels, x)).T
+        return unrolled(kernels, x).T
 
     rng = np.random.default_rng(0)
-    x = front = seeds[:, _thin(place(seeds), 2.5 * spacing)]
+    x = front = seeds[:, thin(place(seeds), 2.5 * spacing)]
     while front.size:
         starts = np.repeat(front, 5 * kernels.dim, axis=1)
         v = rng.standard_normal((kernels.components, starts.shape[1]))
@@ -108,12 +105,12 @@ def pack(kernels: Kernels, seeds: Array, spacing: float, stretch: Array | None =
         new = new[:, kernels.is_valid(new)]
         gaps, _ = scipy.spatial.KDTree(place(x)).query(place(new), distance_upper_bound=spacing)
         new = new[:, gaps >= spacing]
-        front = new[:, _thin(place(new), spacing)]
+        front = new[:, thin(place(new), spacing)]
         x = np.hstack([x, front])
     return kernels.wrap(x)
 
 
-def _thin(rows: Array, spacing: float) -> Array:
+def thin(rows: Array, spacing: float) -> Array:
     """Which rows to keep, earlier ones first, so that no two are closer than `spacing`."""
     first, second = scipy.spatial.KDTree(rows).query_pairs(spacing, output_type="ndarray").T
     keep = np.ones(len(rows), dtype=bool)

@@ -199,7 +199,7 @@ class ProjectedScene(Scene):
     def shade(self, x: Array, values: Array, colours: Any) -> bool:
         if len(values) < 400 or self.kernels.dim == 1:
             return False
-        tiles = {"gridsize": int(min(np.sqrt(len(values)) / 2.5, 40)), "reduce_C_function": np.max}
+        tiles = {"gridsize": int(min(np.sqrt(len(values)) / 4, 40)), "reduce_C_function": np.max}
         self.ax.hexbin(*self.place(x), values, cmap=colours.cmap, norm=colours.norm, **tiles)
         self.ax.set_title("the highest value along the other directions", fontsize="small")
         return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from symgeo.geometry.dynamics import Dynamics
+from symgeo.geometry.riemannian import Field
 from symgeo.program.program import Inputs
 from symgeo.recipes.registry import Outputs, recipe
 
@@ -22,3 +23,36 @@ def slide(process: Dynamics, inputs: Inputs) -> Outputs:
     x = inputs("x", geometry.size)
     v = geometry.tangent(x, inputs("v", geometry.components))
     return {"velocity": geometry.frame.velocity(x, v), "x": geometry.frame.move(x, v)}
+
+
+@recipe
+def unit_fields(process: Dynamics, inputs: Inputs) -> Outputs:
+    """Tangent fields whose squares sum to the inverse of the induced metric, in rows."""
+    geometry = process.geometry
+    x = inputs("x", geometry.size)
+    plain = [geometry.tangent(x, geometry.unwhiten(x, axis)) for axis in geometry.axes]
+    return {"plain": plain, "velocity": [geometry.frame.velocity(x, v) for v in plain]}
+
+
+def _gauge(process: Dynamics) -> Field:
+    """W = −U/speed, whose gradient is the part of the drift that is known to be reversible."""
+    if process.model.potential is None or process.model.has_own_metric:
+        return lambda x: x[0] * 0.0
+    return lambda x: -process.evaluate(process.model.potential, x) / process.speed
+
+
+@recipe
+def gauge(process: Dynamics, inputs: Inputs) -> Outputs:
+    """W, and what turns a log density in the induced volume into one in the declared volume."""
+    x = inputs("x", process.declared.size)
+    return {"gauge": _gauge(process)(x), "volume_ratio": process.volume_ratio(x)}
+
+
+@recipe
+def weak_form(process: Dynamics, inputs: Inputs) -> Outputs:
+    """The drift as speed·grad W + R. Both parts are white vectors."""
+    geometry = process.geometry
+    x = inputs("x", geometry.size)
+    slope = geometry.grad(_gauge(process), x)
+    rest = process.drift(x, 0.0) - slope * process.speed
+    return {"slope": geometry.whiten(x, slope), "rest": geometry.whiten(x, rest)}

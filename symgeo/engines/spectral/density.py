@@ -1,0 +1,194 @@
+"""Transition densities from the modes, refined until two resolutions agree."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.engines.spectral.ladder import Ladder, ladder_of
+from symgeo.engines.spectral.modes import Modes
+from symgeo.errors import SymgeoError
+from symgeo.kernels.interface import Kernels
+
+_ENTRIES_AT_ONCE = 1_000_000
+_PAIRS_AT_ONCE = 1_000_000
+# Rungs differ by a factor of 1.2 in wave number, so a slowly converging error is twice their gap.
+_SAFETY = 2.0
+_STALLED = 0.7
+_UNRESOLVED = 0.5  # beyond this relative error a density may as well be zero
+
+
+def unavailable(kernels: Kernels) -> str | None:
+    """Why the spectral route does not apply to this process, or None if it does."""
+    ladder = ladder_of(kernels)
+    return ladder if isinstance(ladder, str) else None
+
+
+def _ladder(kernels: Kernels) -> Ladder:
+    ladder = ladder_of(kernels)
+    if isinstance(ladder, str):
+        raise SymgeoError(
+            "the spectral method needs an elliptic, time-homogeneous process on a compact curve "
+            f'or surface, but {ladder}. Use method="bridge".'
+        )
+    return ladder
+
+
+def seconds(kernels: Kernels, t: Any, pairs: int) -> float:
+    """About how long a first call takes for pairs of distinct points, from sizes alone.
+
+    It is inf where the route does not apply, or the shortest time is too short to resolve.
+    """
+    ladder = ladder_of(kernels)
+    if isinstance(ladder, str):
+        return math.inf
+    first = int(ladder.first_rung(np.min(t)))
+    if first == len(ladder.sizes):
+        return math.inf
+    # Some pairs usually lie far enough out to need one more rung.
+    rungs = range(first, min(first + 3, len(ladder.sizes)))
+    sizes = np.array(ladder.sizes)[rungs[:2]]
+    return sum(map(ladder.solving_seconds, rungs)) + pairs * (3e-8 + 5e-11 * sizes) @ sizes
+
+
+def log_density(
+    kernels: Kernels, x: Array, y: Array, t: Any, tol: float, budget: float = math.inf
+) -> tuple[Array, Array]:
+    """log pₜ(x, y) in the declared volume and its error, for each lane of the columns x and y.
+
+    The error is inf where nothing could be resolved, and the value there is only a rough upper
+    bound, or NaN if t is too short for any basis. Between separate components the value is −inf
+    and the error is zero. The basis is refined beyond its first two sizes only while a size costs
+    less than `budget` seconds, by the measure of `seconds`.
+    """
+    ladder = _ladder(kernels)
+    (lanes,) = np.broadcast_shapes(x.shape[1:], y.shape[1:], np.shape(t))
+    rows, columns = (np.broadcast_to(np.arange(p.shape[1]), lanes) for p in (x, y))
+    return _in_blocks(ladder, x, y, rows, columns, np.broadcast_to(t, lanes), tol, budget)
+
+
+def log_density_table(
+    kernels: Kernels, centres: Array, data: Array, t: float, tol: float, budget: float = math.inf
+) -> tuple[Array, Array]:
+    """As `log_density`, from every centre to every data point, as (centres, data)."""
+    ladder, shape = _ladder(kernels), (centres.shape[1], data.shape[1])
+    value, error = np.empty((2, *shape))
+    step = max(1, _PAIRS_AT_ONCE // max(shape[1], 1))
+    for block in (slice(start, start + step) for start in range(0, shape[0], step)):
+        rows, columns = np.indices(value[block].shape).reshape(2, -1)
+        times = np.broadcast_to(t, len(rows))
+        found = _in_blocks(ladder, centres[:, block], data, rows, columns, times, tol, budget)
+        value[block], error[block] = np.reshape(found, (2, *value[block].shape))
+    return value, error
+
+
+@np.errstate(all="ignore")
+def _in_blocks(
+    ladder: Ladder, x: Array, y: Array, rows: Array, columns: Array, t: Array, *limits: float
+) -> tuple[Array, Array]:
+    """The densities from x[rows] to y[columns], in groups of nearly equal times."""
+    (x, from_x), (y, from_y) = (np.unique(p, axis=1, return_inverse=True) for p in (x, y))
+    rows, columns = from_x.ravel()[rows], from_y.ravel()[columns]
+    value, error = np.empty((2, len(t)))
+    classes = np.floor(4 * np.log2(t))
+    for chosen in (np.flatnonzero(classes == each) for each in np.unique(classes)):
+        for lanes in np.array_split(chosen, -(-len(chosen) // _PAIRS_AT_ONCE)):
+            pairs = _Pairs(x, y, rows[lanes], columns[lanes], t[lanes])
+            value[lanes], error[lanes] = _refine(ladder, pairs, *limits)
+    start, end = (ladder.kernels("gauge")(x=p) for p in (x, y))
+    return value + (end.gauge + end.volume_ratio)[columns] - start.gauge[rows], error
+
+
+class _Pairs:
+    """Lanes that join x[rows] to y[columns], with no point listed twice or left unused."""
+
+    def __init__(self, x: Array, y: Array, rows: Array, columns: Array, t: Array) -> None:
+        (self.x, self.rows), (self.y, self.columns) = _used(x, rows), _used(y, columns)
+        self.t = t
+
+    def __getitem__(self, lanes: Array) -> _Pairs:
+        return _Pairs(self.x, self.y, self.rows[lanes], self.columns[lanes], self.t[lanes])
+
+    def kernel(self, modes: Modes) -> Array:
+        x, y, t = self.x, self.y, self.t
+        step = max(1, _ENTRIES_AT_ONCE // modes.basis.size)
+
+        def blocks(count: int) -> list[slice]:
+            return [slice(start, start + step) for start in range(0, count, step)]
+
+        if t.min() == t.max() and x.shape[1] * y.shape[1] <= 16 * len(t):
+            across, down = blocks(y.shape[1]), blocks(x.shape[1])
+            table = np.block([[modes.table(x[:, i], y[:, j], t[0]) for j in across] for i in down])
+            return table[self.rows, self.columns]
+        lanes = blocks(len(t))
+        return np.hstack(
+            [modes.pairs(x[:, self.rows[i]], y[:, self.columns[i]], t[i]) for i in lanes]
+        )
+
+    def relations(self, modes: Modes) -> tuple[Array, Array]:
+        """Which lanes join separate components, and which have an end that the basis misses."""
+        label = modes.basis.components
+        starts = label(self.x)[self.rows]
+        ends = [label(image)[self.columns] for image in modes.kernels.orbit(self.y)]
+        missed = (starts < 0) | (ends[0] < 0)
+        return np.all([end != starts for end in ends], axis=0) & ~missed, missed
+
+
+def _used(points: Array, indices: Array) -> tuple[Array, Array]:
+    used = np.zeros(points.shape[1], dtype=bool)
+    used[indices] = True
+    return points[:, used], (np.cumsum(used) - 1)[indices]
+
+
+def _noise(
+    ladder: Ladder, coarse: Modes, fine: Modes, t: float, sizes: Array
+) -> tuple[Array, float]:
+    """The typical gap between two rungs where the kernel is at most `sizes`, and its greatest value.
+
+    The gap at one pair of points can vanish by chance. Over many pairs it cannot.
+    """
+    rough, close = (
+        modes.table(ladder.probes, ladder.probes, t).ravel() for modes in (coarse, fine)
+    )
+    order = np.argsort(np.abs(close))
+    gaps = np.sqrt(np.cumsum((rough - close)[order] ** 2) / np.arange(1, len(order) + 1))
+    fewest = len(order) // 50
+    noise = np.interp(sizes, np.abs(close)[order][fewest:], gaps[fewest:])
+    return noise + 2e-15 * close.max() + 1e-13 * sizes, close.max()
+
+
+def _refine(ladder: Ladder, pairs: _Pairs, tol: float, budget: float) -> tuple[Array, Array]:
+    value, error = np.full(len(pairs.t), np.nan), np.full(len(pairs.t), np.inf)
+    t, lanes = float(pairs.t.min()), np.arange(len(pairs.t))
+    first, coarse, rough, were_apart = int(ladder.first_rung(t)), None, value, lanes < 0
+    for rung in range(first, len(ladder.sizes)):
+        if not lanes.size or (rung > first + 1 and ladder.solving_seconds(rung) > budget):
+            break
+        fine = ladder.solve(rung)
+        if fine is None:
+            continue
+        close, (apart, missed) = pairs.kernel(fine.modes), pairs.relations(fine.modes)
+        going = ~missed
+        if coarse is not None:
+            noise, peak = _noise(ladder, coarse.modes, fine.modes, t, np.abs(close))
+            gap = _SAFETY * np.maximum(np.abs(close - rough), noise)
+            floor = ladder.family.floor * peak
+            if fine.misfit > _STALLED * coarse.misfit:
+                # Both rungs miss the same fine ripple in the model, so they agree on its average.
+                action = 1 + np.log1p(peak / (np.abs(close) + floor))
+                gap += np.abs(close) * fine.misfit * (fine.misfit + 0.1) * action
+            resolved = (gap < _UNRESOLVED * close) & ~missed
+            found = np.log(np.where(resolved, close, np.abs(close) + gap))
+            doubt = np.where(resolved, -np.log1p(-gap / close), np.inf)
+            never = apart & were_apart & ~resolved
+            found[never], doubt[never] = -np.inf, 0
+            better = doubt <= error[lanes]
+            value[lanes[better]], error[lanes[better]] = found[better], doubt[better]
+            # No finer basis helps once the gap is rounding.
+            going &= (doubt > tol) & (gap > floor)
+        coarse, rough, were_apart = fine, close[going], apart[going]
+        lanes, pairs = lanes[going], pairs[going]
+    return value, error

@@ -1,0 +1,145 @@
+"""The generator's eigenfunctions in one basis, by Galerkin's method.
+
+With the drift split as s·grad W + R, where s is the speed, the density in the induced volume is
+exp(W(y) − W(x)) times the kernel of the form
+
+    −(s/2) ∫ ⟨δf, δg⟩ + ∫ f ⟨R, δg⟩,    δf = grad f − f grad W,
+
+which is symmetric when R = 0.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy
+
+from symgeo.backends.job import Array
+from symgeo.backends.parallel import split
+from symgeo.engines.spectral.basis import Basis, Map, Unresolved
+from symgeo.kernels.interface import Kernels
+
+_NODES_AT_ONCE = 768
+_COUPLED = 1e-13
+_NEGLIGIBLE = -38.0  # the exponent of a mode that has decayed below rounding
+
+
+class Modes:
+    """The kernel is Σₖ exp(rates[k]·t) · (φ(x)·starts[k]) · (φ(y)·ends[k]), slowest mode first."""
+
+    def __init__(self, kernels: Kernels, basis: Basis, reversible: bool) -> None:
+        self.kernels, self.basis = kernels, basis
+        if not (basis.weights.size and np.isfinite(basis.weights).all()):
+            raise Unresolved("the quadrature failed")
+        mass, form = _assemble(kernels, basis, reversible)
+        if not np.isfinite(form).all():
+            raise Unresolved("the coefficients are not finite")
+        diagonal = np.diag_indices(basis.size)
+        fast = -(form[diagonal] / mass[diagonal]).min()
+        # Combinations that nearly cancel are given a little mass, and a fast decay.
+        ridge = basis.ridge * mass.sum(axis=0).max()
+        mass[diagonal] += ridge
+        form[diagonal] -= 100 * fast * ridge
+        try:
+            rates, starts, ends = _by_blocks(form, mass, reversible)
+        except np.linalg.LinAlgError as error:
+            raise Unresolved(str(error)) from None
+        # Rounding must not make the stationary state grow or decay over a long time.
+        self.rates = np.where(np.abs(rates) < 1e-12 * fast, 0, rates)
+        self.starts, self.ends = starts, ends
+
+    def project(self, function: Map, x: Array) -> Array:
+        """The values at x of the basis's best approximations to a map's outputs."""
+        nodes, weighted = self.basis.nodes, function(self.basis.nodes) * self.basis.weights
+        moments = sum(self.basis.values(nodes[:, i]) @ weighted.T[i] for i in _blocks(self.basis))
+        return _real(_times(self.ends, moments).T @ self.starts) @ self.basis.values(x)
+
+    def _alive(self, t: float) -> int:
+        return max(1, np.count_nonzero(self.rates.real * t > _NEGLIGIBLE))
+
+    def _at_ends(self, y: Array) -> Array:
+        """The basis at y, summed over its images on a quotient."""
+        first, *others = self.kernels.orbit(y)
+        return sum((self.basis.values(image) for image in others), self.basis.values(first))
+
+    def table(self, x: Array, y: Array, t: float) -> Array:
+        """The kernel from every x to every y. The shorter side is folded into the modes first."""
+        count, left, right = self._alive(t), self.basis.values(x), self._at_ends(y)
+        starts, ends = self.starts[:count], self.ends[:count]
+        decay = np.exp(self.rates[:count, None] * t)
+        if x.shape[1] <= y.shape[1]:
+            return _real((decay * _times(starts, left)).T @ ends) @ right
+        return left.T @ _real(starts.T @ (decay * _times(ends, right)))
+
+    def pairs(self, x: Array, y: Array, t: Array) -> Array:
+        """The kernel in each lane."""
+        count = self._alive(t.min())
+        (x, from_x), (y, from_y) = (np.unique(p, axis=1, return_inverse=True) for p in (x, y))
+        left = _times(self.starts[:count], self.basis.values(x))[:, from_x.ravel()]
+        right = _times(self.ends[:count], self._at_ends(y))[:, from_y.ravel()]
+        decay = np.exp(self.rates[:count, None] * (t if np.ptp(t) else t[0]))
+        return np.einsum("kl,kl->l", left * decay, right).real
+
+
+def _real(matrix: Array) -> Array:
+    return np.ascontiguousarray(matrix.real)
+
+
+def _times(modes: Array, values: Array) -> Array:
+    if np.iscomplexobj(modes):
+        return _real(modes) @ values + 1j * (_real(modes.imag) @ values)
+    return modes @ values
+
+
+def _blocks(basis: Basis) -> list[slice]:
+    return split(len(basis.weights), _NODES_AT_ONCE)
+
+
+def _assemble(kernels: Kernels, basis: Basis, reversible: bool) -> tuple[Array, Array]:
+    x, roots = basis.nodes, np.sqrt(basis.weights)
+    frames, drift = kernels.tangent_frames(x), kernels("weak_form")(x=x)
+    velocities = np.einsum("lcd,cil->dil", frames, kernels("unit_fields")(x=x).velocity)
+    slope, rest = (np.einsum("lcd,cl->dl", frames, v) for v in (drift.slope, drift.rest))
+    mass, form = np.zeros((2, basis.size, basis.size))
+    for block in _blocks(basis):
+        used, values, slopes = basis.with_slopes(x[:, block], velocities[..., block])
+        values *= roots[block]
+        deltas = [
+            s * roots[block] - values * w for s, w in zip(slopes, slope[:, block], strict=True)
+        ]
+        stacked = np.hstack(deltas)
+        part = (stacked @ stacked.T) * (-kernels.speed / 2)
+        if not reversible:
+            part += values @ sum(d * r for d, r in zip(deltas, rest[:, block], strict=True)).T
+        entries = ... if len(used) == basis.size else np.ix_(used, used)
+        mass[entries] += values @ values.T
+        form[entries] += part
+    return mass, form
+
+
+def _by_blocks(form: Array, mass: Array, reversible: bool) -> tuple[Array, Array, Array]:
+    """A symmetry uncouples groups of functions, and each group is a far smaller problem."""
+    coupled = np.any([np.abs(m) > _COUPLED * np.abs(m).max() for m in (form, mass)], axis=0)
+    count, labels = scipy.sparse.csgraph.connected_components(scipy.sparse.csr_array(coupled))
+    groups = [np.flatnonzero(labels == label) for label in range(count)]
+    solved = [_decompose(form[np.ix_(g, g)], mass[np.ix_(g, g)], reversible) for g in groups]
+    rates = np.concatenate([part[0] for part in solved])
+    order = np.argsort(-rates.real)
+    places = np.split(np.argsort(order), np.cumsum([len(part[0]) for part in solved]))
+    sides = np.zeros((1 if reversible else 2, len(rates), len(form)), dtype=rates.dtype)
+    for group, rows, part in zip(groups, places, solved, strict=False):
+        for side, vectors in zip(sides, part[1:], strict=False):
+            side[np.ix_(rows, group)] = vectors
+    return rates[order], sides[0], sides[-1]
+
+
+def _decompose(form: Array, mass: Array, reversible: bool) -> tuple[Array, Array, Array]:
+    if reversible:
+        rates, vectors = scipy.linalg.eigh(form, mass, overwrite_a=True, overwrite_b=True)
+        return rates, vectors.T, vectors.T
+    root = scipy.linalg.cholesky(mass, lower=True, overwrite_a=True)
+    white = scipy.linalg.solve_triangular(root, np.eye(len(root)), lower=True)
+    rates, vectors = np.linalg.eig(white @ form @ white.T)
+    # A conjugate pair adds up to twice the real part of either.
+    kept = rates.imag >= 0
+    duals = np.linalg.inv(vectors)[kept] * np.where(rates.imag[kept, None] > 0, 2, 1)
+    return rates[kept], _times(vectors.T[kept], white), _times(duals, white)
