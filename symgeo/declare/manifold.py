@@ -107,11 +107,13 @@ class Manifold(Declared):
 
     def exp(self, x: Any, v: Any, **options: Any) -> Array:
         """The end of the geodesic that leaves x with velocity v."""
-        return geodesics.exp(kernels_of(self, **options), x, v)
+        kernels = kernels_of(self, **options)
+        return geodesics.exp(kernels, x, kernels.reflect(v, x, "v"))
 
     def log(self, x: Any, y: Any, **options: Any) -> Array:
         """The velocity at x of the shortest geodesic to y, or of one of them."""
-        return geodesics.log(kernels_of(self, **options), x, y)
+        kernels = kernels_of(self, **options)
+        return kernels.reflect(geodesics.log(kernels, x, y), x, "the log")
 
     def distance(self, x: Any, y: Any, **options: Any) -> Array:
         """The length of the shortest geodesic."""
@@ -123,4 +125,6 @@ class Manifold(Declared):
 
     def transport(self, x: Any, y: Any, v: Any, **options: Any) -> Array:
         """The vector v at x, carried in parallel along the shortest geodesic to y."""
-        return geodesics.transport(kernels_of(self, **options), x, y, v)
+        kernels = kernels_of(self, **options)
+        carried = geodesics.transport(kernels, x, y, kernels.reflect(v, x, "v"))
+        return kernels.reflect(carried, y, "the transported vector")

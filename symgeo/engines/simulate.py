@@ -60,7 +60,8 @@ def simulate(
     Returns:
         Paths whose `points` have shape (batch…, paths, times, point…).
     """
-    kernels, random = kernels_of(X, backend, workers), generator(rng)
+    kernels = kernels_of(X, backend, workers, regular=noise is None and bool(project))
+    random = generator(rng)
     keep = arrays.choice(save, "save", ("path", "end")) == "path"
     method = _method(kernels, method, project)
     x, batch = kernels.enter(x0, "x0")

@@ -58,8 +58,18 @@ class Kernels(Core):
         model = Model(self.model.space, self.model.params)
         if model == self.model:
             return self
-        plain = self._fact("brownian", lambda _: Kernels(model, self.layout, list(self.params)))
+        plain = self._fact("brownian", lambda k: k._with_model(model))
         return plain.using(self.backend, self.workers)
+
+    def _with_model(self, model: Model) -> Kernels:
+        return Kernels(model, self.layout, list(self.params))
+
+    @property
+    def regular(self) -> Kernels:
+        """The same process in coordinates without poles, which are these if they have none."""
+        from symgeo.kernels.lifted import lift  # a subclass, which this module must not load first
+
+        return self._fact("regular", lift) or self
 
     @property
     def samples(self) -> Array:
@@ -158,7 +168,7 @@ class Kernels(Core):
         x, batch = self.enter_ambient(points, name)
         found = self("validity")(x=x)
         for good, fault in (
-            (found.margin > 0, f"is outside the domain, {self._domain()}"),
+            (found.margin > 0, f"is outside the domain, {self.describe_domain()}"),
             (
                 np.isfinite(found.pivot) & (found.pivot > 0),
                 "is where the metric is not positive definite",
@@ -166,11 +176,11 @@ class Kernels(Core):
         ):
             if not good.all():
                 lane = int(good.argmin())
-                point = self.layout.points.scatter(x[:, lane]).tolist()
+                point = self.leave(x[:, lane]).tolist()
                 raise SymgeoError(f"{describe_row(name, batch, lane)}, {point}, {fault}.")
         return x, batch
 
-    def _domain(self) -> str:
+    def describe_domain(self) -> str:
         text = " and ".join(map(str, self.model.space.edges)) if self.has_edges else ""
         return text if len(text) < 200 else "where the declared inequalities hold"
 
@@ -236,6 +246,10 @@ class Kernels(Core):
         """Columns of vectors at the columns x, as users' vectors (batch…, vector…)."""
         return self.layout.vectors.scatter(v.reshape(self.components, *batch))
 
+    def reflect(self, vectors: Any, points: Any, name: str) -> Any:
+        """Vectors at points given past a pole, as at the same points before it, and back."""
+        return vectors
+
     def enter_function(self, expr: Any) -> Any:
         """A SymPy function of the declared coordinates, in those of `model`."""
         return expr
@@ -254,11 +268,16 @@ class Kernels(Core):
         return np.linalg.eigh(projectors)[1][:, :, k - self.dim :]
 
 
-def kernels_of(process: Any, backend: str = "auto", workers: Workers = None) -> Kernels:
-    """The kernels of a process, or of Brownian motion on a manifold."""
+def kernels_of(
+    process: Any, backend: str = "auto", workers: Workers = None, *, regular: bool = True
+) -> Kernels:
+    """The kernels of a process, or of Brownian motion on a manifold.
+
+    They work in regular coordinates where the declared ones have poles, unless not `regular`.
+    """
     kernels = getattr(process, "kernels", None)
     if not isinstance(kernels, Kernels):
         raise SymgeoError(
             f"expected a manifold or a process, such as sg.Sphere(2), not {process!r}."
         )
-    return kernels.using(backend, workers)
+    return (kernels.regular if regular else kernels).using(backend, workers)

@@ -1,0 +1,221 @@
+"""Carry a model from singular coordinates to regular ones: the sphere, or flat space."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symgeo.geometry.compact import induced_metric
+from symgeo.geometry.declarations import Model, Rows, Space, Vector
+from symgeo.geometry.dynamics import margin
+from symgeo.geometry.polar import Nest, Patch, Stereographic, patch_for, squared_length
+from symgeo.geometry.removable import Rewriter
+
+_MAX_FITTED_OPERATIONS = 1500
+
+
+def metric_of(part: Space) -> Rows:
+    return induced_metric(part.coords, part.embedding) if part.embedding else part.metric or ()
+
+
+def _axes(space: Space) -> list[Any]:
+    """The coordinate that each component of a vector moves, where it is one."""
+    return [None if p.basis else p.coords[i] for p in space.parts for i in range(p.components)]
+
+
+def _rows(matrix: Any) -> Rows:
+    return tuple(map(tuple, matrix.tolist()))
+
+
+class Lifting:
+    """An isometry from a declared space onto a regular one, `space`.
+
+    `dropped` are the conditions of the domain that only keep the coordinates off their poles.
+    """
+
+    def __init__(
+        self, declared: Space, systems: Sequence[Nest | Stereographic], dropped: Sequence[Any]
+    ) -> None:
+        self.patches = [patch_for(system, number) for number, system in enumerate(systems)]
+        self._rewriter, self._dropped = Rewriter(self.patches), dropped
+        self._angle = {q: a for p in self.patches for q, a in zip(p.old, p.angles, strict=True)}
+        self._stretch: dict[Any, Any] = {}
+        self._unstretch: dict[Any, Any] = {}
+        self.entry: Vector = ()  # the regular coordinates, from the declared ones
+        self._pushes: list[Any] = []
+        self._pulls: list[Any] = []
+        self._axes = _axes(declared)
+        parts = tuple(self._lift(part) for part in declared.parts)
+        coords = tuple(coord for part in parts for coord in part.coords)
+        self.space = Space(coords, factors=parts) if declared.factors else parts[0]
+        self._push = sp.diag(*self._pushes)
+        # The declared coordinates, and the matrices that convert vectors, from the regular ones.
+        self.exit = tuple(map(self._plain, declared.coords))
+        self.push = _rows(self._push.applyfunc(self._plain))
+        self.pull = _rows(sp.diag(*self._pulls).applyfunc(self._plain))
+
+    def stretched(self, patch: Patch) -> Vector:
+        """The regular coordinates, from those in which the patch's sphere is the unit one."""
+        return tuple(self._stretch.get(c, c) if c in patch.new else c for c in self.space.coords)
+
+    def meridians(self) -> list[tuple[int, Any]]:
+        """Each component of a vector that a pole mirrors, with its coordinate."""
+        mirrored = {coord for patch in self.patches for coord in patch.meridians}
+        return [(i, coord) for i, coord in enumerate(self._axes) if coord in mirrored]
+
+    def slopes(self, axis: int) -> Vector:
+        """The rate of one declared component along each regular coordinate."""
+        rates = dict(zip(_axes(self.space), self.pull[axis], strict=True))
+        return tuple(rates.get(coord, sp.S.Zero) for coord in self.space.coords)
+
+    def _plain(self, expr: Any) -> Any:
+        return self._rewriter.plain(expr).xreplace(self._unstretch)
+
+    def function(self, expr: Any) -> Any:
+        expr = sp.S(expr)
+        if not expr.has(*self._angle, *self._angle.values()):
+            return expr
+        return self._rewriter.guarded(expr).xreplace(self._unstretch)
+
+    def field(self, components: Any) -> Vector:
+        return tuple(map(self.function, self._push * sp.Matrix(components)))
+
+    def map(self, images: Vector, coords: Vector) -> Vector:
+        """A map of the declared coordinates, as one of the regular coordinates."""
+        moved = {c: sp.S(image) for c, image in zip(coords, images, strict=True)}
+        # Without the hair's breadth that points enter with, the poles cancel.
+        return tuple(
+            self.function(e.replace(lambda n: n.is_Float and n < 1e-15 and n > 0, lambda _: 0))
+            for e in (entry.xreplace(moved) for entry in self.entry)
+        )
+
+    def model(self, model: Model) -> Model:
+        drift = None if model.drift is None else self._push * sp.Matrix(model.drift)
+        if model.form == "ito":
+            drift = sp.zeros(self._push.rows, 1) if drift is None else drift
+            for field in map(sp.Matrix, model.fields):
+                for coord, component in zip(self._axes, field, strict=True):
+                    if coord in self._angle:
+                        drift += self._along(self._push, coord) * field * component / 2
+        return replace(
+            model,
+            space=self.space,
+            drift=None if drift is None else tuple(map(self.function, drift)),
+            potential=None if model.potential is None else self.function(model.potential),
+            scale=self.function(model.scale),
+            fields=tuple(map(self.field, model.fields)),
+        )
+
+    def _rate(self, coord: Any) -> Any:
+        return self._rewriter.standard[coord].diff(self._angle[coord])
+
+    def _along(self, matrix: Any, coord: Any) -> Any:
+        return matrix.diff(self._angle[coord]) / self._rate(coord)
+
+    def _lift(self, part: Space) -> Space:
+        patches = [patch for patch in self.patches if patch.old[0] in part.coords]
+        kept = tuple(coord for coord in part.coords if coord not in self._angle)
+        if not patches:
+            self.entry += part.coords
+            self._pushes.append(sp.eye(part.components))
+            self._pulls.append(sp.eye(part.components))
+            return part
+        coords = (*kept, *(symbol for patch in patches for symbol in patch.new))
+        position = sp.Matrix([*kept, *(entry for patch in patches for entry in patch.position)])
+        entry = sp.Matrix([*kept, *(entry for patch in patches for entry in patch.entry)])
+        lengths = {q: n for p in patches for q, n in zip(p.old, p.lengths, strict=True)}
+        columns = [position.diff(q) if q in kept else self._along(position, q) for q in part.coords]
+        push = sp.Matrix.hstack(*columns)
+        pull = sp.diag(
+            *(1 if q in kept else (self._rate(q) / lengths[q]) ** 2 for q in part.coords)
+        )
+        pull = pull * push.T
+        declared = sp.Matrix(metric_of(part)).xreplace(self._rewriter.standard)
+        metric, embedding = _constant_metric(declared, push, patches, kept), None
+        if metric is None:
+            metric, embedding = self._varying_metric(part, coords, declared, pull, patches)
+        elif len(patches) == 1 and patches[0].closed and not kept:
+            # An ellipsoid in flat space needs far shorter programs than a sphere with a metric.
+            stretch = metric.cholesky(hermitian=False).T
+            undo = stretch.upper_triangular_solve(sp.eye(len(coords)))
+            self._stretch |= dict(zip(coords, stretch * sp.Matrix(coords), strict=True))
+            self._unstretch |= dict(zip(coords, undo * sp.Matrix(coords), strict=True))
+            entry, push, pull = stretch * entry, stretch * push, pull * undo
+            metric = sp.eye(len(coords))
+        self.entry += tuple(entry)
+        self._pushes.append(push)
+        self._pulls.append(pull)
+        edges = [edge for edge in part.edges if edge not in self._dropped]
+        spheres = [squared_length(patch.new) - 1 for patch in patches if patch.closed]
+        return Space(
+            coords,
+            None if metric is None or metric == sp.eye(len(coords)) else _rows(metric),
+            embedding,
+            tuple(sphere.xreplace(self._unstretch) for sphere in spheres),
+            sp.And(*(sp.Gt(self.function(margin(edge)), 0, evaluate=False) for edge in edges)),
+        )
+
+    def _varying_metric(
+        self, part: Space, coords: Vector, declared: Any, pull: Any, patches: list[Patch]
+    ) -> tuple[Any, Vector | None]:
+        """The metric in the regular coordinates or, where it says as much, the embedding."""
+        spheres = [patch for patch in patches if patch.closed]
+        embedding = tuple(map(self._rewriter.exact, part.embedding or ()))
+        if embedding and None not in embedding:
+            if not spheres:
+                return None, embedding
+            metric = sp.Matrix(induced_metric(coords, embedding))
+        else:
+            metric = pull.T * declared * pull
+        middle = {angle: value for patch in patches for angle, value in patch.middle.items()}
+        for patch in spheres:
+            # Any length will do for the normal. This one makes a round sphere's space flat.
+            i = part.coords.index(patch.old[-1])
+            weight = declared[i, i] * (self._rate(patch.old[-1]) / patch.lengths[-1]) ** 2
+            normal = sp.Matrix([c if c in patch.new else 0 for c in coords])
+            metric += normal * normal.T * weight.xreplace(middle)
+        for i, j in itertools.combinations_with_replacement(range(len(coords)), 2):
+            metric[i, j] = metric[j, i] = self.function(metric[i, j])
+        return metric, None
+
+
+def _constant_metric(declared: Any, push: Any, patches: list[Patch], kept: Vector) -> Any:
+    """The constant matrix that the declared metric is the pullback of, if there is one."""
+    if sp.count_ops(list(declared)) > _MAX_FITTED_OPERATIONS:
+        return None
+    rng, size = np.random.default_rng(0), push.rows
+    pairs = list(itertools.combinations_with_replacement(range(size), 2))
+    angles = [*kept, *(angle for patch in patches for angle in patch.angles)]
+    equations, values = [], []
+    for _ in range(5):
+        point = {angle: sp.Float(rng.uniform(0.3, 2.8), 20) for angle in angles}
+        columns = push.xreplace(point)
+        # What depends on the parameters in a column is one factor, which moves to the metric.
+        factors = [max(columns.col(i), key=lambda e: e != 0) for i in range(push.cols)]
+        frame = np.array((columns * sp.diag(*(1 / f for f in factors))).evalf(), dtype=float)
+        for i, j in itertools.combinations_with_replacement(range(push.cols), 2):
+            outer = np.outer(frame[:, i], frame[:, j])
+            equations.append([outer[a, b] + outer[b, a] * (a != b) for a, b in pairs])
+            value = (declared[i, j].xreplace(point) / (factors[i] * factors[j])).evalf()
+            if sp.count_ops(value) > 200:
+                return None
+            values.append(sp.expand(value).as_coefficients_dict())
+    monomials = list(sp.ordered({monomial for value in values for monomial in value}))
+    if any(monomial.is_number and monomial != 1 for monomial in monomials):
+        return None
+    table = np.array([[value.get(m, 0) for m in monomials] for value in values], dtype=float)
+    weights = np.linalg.lstsq(np.array(equations), table, rcond=None)[0]
+    noise = 1e-11 * np.abs(table).max()
+    if not np.abs(np.array(equations) @ weights - table).max() < noise:
+        return None
+    metric = sp.zeros(size)
+    for (a, b), row in zip(pairs, weights, strict=True):
+        terms = zip(row, monomials, strict=True)
+        total = sp.Add(*(sp.Rational(f"{w:.12g}") * m for w, m in terms if abs(w) > noise))
+        metric[a, b] = metric[b, a] = total
+    return metric

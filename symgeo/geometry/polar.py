@@ -1,0 +1,176 @@
+"""Singular systems of coordinates, each beside the regular coordinates that can replace it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import sympy as sp
+
+from symgeo.geometry.declarations import Vector
+
+# Within this distance of a pole, formulas that would divide 0 by 0 are read just beside it.
+_GUARD = sp.Rational(1, 2**15)
+# A pole is entered this far along its meridian, which keeps the azimuth that it was given with.
+_HAIR = 1e-16
+
+
+@dataclass(frozen=True)
+class Meridian:
+    """A coordinate that runs from a pole at `start` to one at `end`, or else on for ever."""
+
+    coord: sp.Symbol
+    start: Any
+    end: Any = None
+    direction: int = 1
+    # A height, as on Archimedes' sphere, grows like the square of the distance from the pole.
+    height: bool = False
+    unit: float = 1.0  # the distance over which the metric changes, where there is no `end`
+
+
+@dataclass(frozen=True)
+class Nest:
+    """An azimuth, and meridians of which each shrinks all that come before it to a point."""
+
+    azimuth: sp.Symbol
+    period: Any
+    meridians: tuple[Meridian, ...]
+
+
+@dataclass(frozen=True)
+class Stereographic:
+    """Coordinates whose infinity is one point. The equator lies at `radius`."""
+
+    coords: tuple[sp.Symbol, ...]
+    radius: Any
+
+
+class Patch:
+    """Declared coordinates `old`, as standard `angles` on the unit sphere or in flat space.
+
+    The angles' directions are orthogonal, with `lengths`, and `new` are the regular coordinates.
+    """
+
+    old: tuple[sp.Symbol, ...]
+    angles: Vector
+    new: Vector
+    closed: bool  # whether `new` lies on the unit sphere
+    declared: list[Any]  # `old` from the angles
+    position: list[Any]  # `new` from the angles
+    entry: list[Any]  # `new` from `old`
+    lengths: list[Any]
+    middle: dict[Any, Any]  # angles far from the poles
+    algebraic: dict[Any, Any]  # the angles, their sines and cosines, from `new` and the radii
+    radii: dict[Any, Any]  # each radius with its square, outermost first
+    general: dict[Any, Any]  # what the radii are off the sphere too, so that only direction counts
+    guard: dict[Any, Any]
+    poles: list[dict[Any, Any]]
+    meridians: Vector = ()  # those of `old` that run between poles
+    heights: Vector = ()
+
+    def __init__(self, old: tuple[sp.Symbol, ...], closed: bool, number: int) -> None:
+        self.old, self.closed, self._number = old, closed, number
+        self.angles = self._symbols("angle", len(old), real=True)
+        self.new = self._symbols("p", len(old) + closed, real=True)
+
+    def _symbols(self, name: str, count: int, **assumptions: bool) -> Vector:
+        # Fixed indices make equal declarations lift to equal models, in every process.
+        return tuple(
+            sp.Dummy(f"{name}{self._number}_{i}", dummy_index=0, **assumptions)
+            for i in range(count)
+        )
+
+    def _set_guard(self, across: Vector, unit: float) -> None:
+        width = _GUARD * sp.Rational(repr(unit))
+        inside = 1 + sp.sign(width**2 - squared_length(across), evaluate=False)
+        self.guard = {across[0]: across[0] + width * inside}
+
+
+def squared_length(vector: Any) -> Any:
+    return sp.Add(*(entry**2 for entry in vector))
+
+
+class PolarPatch(Patch):
+    def __init__(self, nest: Nest, number: int) -> None:
+        old = (nest.azimuth, *(meridian.coord for meridian in nest.meridians))
+        super().__init__(old, nest.meridians[-1].end is not None, number)
+        turn, new, given = self.angles[0], self.new, 2 * sp.pi * nest.azimuth / nest.period
+        radii = self._symbols("radius", len(new) - 1, positive=True)
+        self.declared, self.lengths = [nest.period * turn / (2 * sp.pi)], [sp.S.One]
+        self.position, self.entry = [sp.cos(turn), sp.sin(turn)], [sp.cos(given), sp.sin(given)]
+        self.algebraic = {
+            sp.cos(turn): new[0] / radii[0],
+            sp.sin(turn): new[1] / radii[0],
+            turn: sp.atan2(new[1], new[0], evaluate=False),
+        }
+        for i, meridian in enumerate(nest.meridians):
+            if meridian.end is None:
+                self._add_radius(meridian, radii[i])
+            else:
+                self._add_colatitude(meridian, radii[i], new[i + 2], radii[i + 1])
+        squares = {radius: squared_length(new[: i + 2]) for i, radius in enumerate(radii)}
+        self.general = {radius: sp.sqrt(square) for radius, square in squares.items()}
+        self.radii = dict(reversed(squares.items()))
+        if self.closed:
+            self.radii[radii[-1]] = sp.S.One
+        self.middle, self.meridians = dict.fromkeys(self.angles, sp.pi / 2), old[1:]
+        origin = dict.fromkeys(new, sp.S.Zero)
+        self.poles = [origin | {axis: sp.S(sign)} for axis in new[2:] for sign in (1, -1)]
+        self.poles += [] if self.closed else [origin]
+        self._set_guard(new[:2], nest.meridians[-1].unit)
+
+    def _add_radius(self, meridian: Meridian, radius: Any) -> None:
+        angle, offset = self.angles[-1], meridian.direction * (meridian.coord - meridian.start)
+        given = sp.sqrt(sp.Max(offset, 0)) if meridian.height else offset
+        self.declared.append(meridian.start + meridian.direction * angle ** (1 + meridian.height))
+        self.algebraic[angle] = radius
+        self._scale(angle, given + _HAIR * meridian.unit)
+
+    def _add_colatitude(self, meridian: Meridian, inner: Any, axis: Any, outer: Any) -> None:
+        angle, span = self.angles[len(self.declared)], meridian.end - meridian.start
+        share = (meridian.coord - meridian.start) / span
+        sine, cosine = sp.sin(sp.pi * share), sp.cos(sp.pi * share)
+        self.declared.append(meridian.start + span * angle / sp.pi)
+        if meridian.height:
+            sine, cosine = 2 * sp.sqrt(sp.Max(share * (1 - share), 0)), 1 - 2 * share
+            self.declared[-1] = sp.expand(meridian.start + span * (1 - sp.cos(angle)) / 2)
+            self.heights += (angle,)
+        self.algebraic |= {
+            sp.sin(angle): inner / outer,
+            sp.cos(angle): axis / outer,
+            angle: sp.atan2(inner, axis, evaluate=False),
+        }
+        self._scale(sp.sin(angle), sine + _HAIR)
+        self.position.append(sp.cos(angle))
+        self.entry.append(cosine)
+
+    def _scale(self, factor: Any, given: Any) -> None:
+        self.position = [factor * entry for entry in self.position]
+        self.entry = [given * entry for entry in self.entry]
+        self.lengths = [*(factor * length for length in self.lengths), sp.S.One]
+
+
+class StereographicPatch(Patch):
+    def __init__(self, system: Stereographic, number: int) -> None:
+        super().__init__(system.coords, True, number)
+        (*across, axis), (gap,) = self.new, self._symbols("gap", 1, positive=True)
+        factor = 2 / (1 + squared_length(self.angles))
+        self.declared = [system.radius * angle for angle in self.angles]
+        self.position = [*(factor * angle for angle in self.angles), 1 - factor]
+        given = {a: c / system.radius for a, c in zip(self.angles, self.old, strict=True)}
+        self.entry = [entry.xreplace(given) for entry in self.position]
+        self.lengths = [factor] * len(across)
+        self.algebraic = {a: p / gap for a, p in zip(self.angles, across, strict=True)}
+        self.radii = {gap: (1 - axis) ** 2}
+        whole = sp.sqrt(squared_length(self.new))
+        near_infinity = (squared_length(across) + 1e-100) / (whole + axis)
+        self.general = {gap: sp.Piecewise((near_infinity, axis > 0), (whole - axis, True))}
+        self.middle = dict.fromkeys(self.angles, sp.S.Zero)
+        self.poles = [dict.fromkeys(across, sp.S.Zero) | {axis: sp.S.One}]
+        self._set_guard(tuple(across), 1.0)
+
+
+def patch_for(system: Nest | Stereographic, number: int) -> Patch:
+    if isinstance(system, Nest):
+        return PolarPatch(system, number)
+    return StereographicPatch(system, number)

@@ -1,0 +1,215 @@
+"""Kernels that work in regular coordinates, behind a declaration in singular ones."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.errors import SymgeoError
+from symgeo.geometry.declarations import Model, Space, Vector
+from symgeo.geometry.lifting import Lifting, metric_of
+from symgeo.geometry.polar import Nest, Patch, Stereographic
+from symgeo.kernels.arrays import PRINTED, describe_row
+from symgeo.kernels.interface import Batch, Kernels
+from symgeo.kernels.layout import Arrangement, Layout
+from symgeo.kernels.poles import Findings, find_singular_systems
+
+_RING, _FAR, _NEAR = 12, 1e-2, 2e-4
+
+
+class LiftedKernels(Kernels):
+    """Users' points and vectors are converted as they enter and leave."""
+
+    def __init__(self, model: Model, layout: Layout, declared: Kernels, lifting: Lifting) -> None:
+        super().__init__(model, layout, list(declared.params))
+        self._declared, self._lifting = declared, lifting
+        self.point_shape = declared.point_shape
+
+    @property
+    def declared(self) -> Kernels:
+        return self._declared.nudged(self.params).using(self.backend, self.workers)
+
+    @property
+    def regular(self) -> Kernels:
+        return self
+
+    def _with_model(self, model: Model) -> Kernels:
+        return LiftedKernels(model, self.layout, self.declared, self._lifting)
+
+    def enter_ambient(self, points: Any, name: str) -> tuple[Array, Batch]:
+        declared = self.declared
+        given, batch = declared.enter_ambient(points, name)
+        x = declared.evaluate(self._lifting.entry, given)
+        natural = declared.unwrap(self.evaluate(self._lifting.exit, x), given)
+        meridians = self._meridians
+        beyond = np.abs(natural - given)[meridians] > (PRINTED * np.abs(given) + 1e-12)[meridians]
+        if beyond.any():
+            self._check_mirrored(given, natural, np.flatnonzero(beyond.any(axis=0)), batch, name)
+        return x, batch
+
+    @property
+    def _meridians(self) -> list[int]:
+        coords = self._declared.model.space.coords
+        return [coords.index(coord) for _, coord in self._lifting.meridians()]
+
+    def _check_mirrored(
+        self, given: Array, natural: Array, lanes: Array, batch: Batch, name: str
+    ) -> None:
+        """Coordinates past a pole name the point on its other side, if the formulas agree."""
+        declared, given, natural = self.declared, given[:, lanes], natural[:, lanes]
+        parts = [part for part in declared.model.space.parts if part.metric or part.embedding]
+        formulas = tuple(
+            entry
+            for part in parts
+            for entry in part.embedding or [row[i] for i, row in enumerate(metric_of(part))]
+        )
+        here, there = declared.evaluate(formulas, given), declared.evaluate(formulas, natural)
+        inside = declared("validity")(x=given).margin > 0
+        same = np.abs(here - there).max(axis=0) <= 1e-9 * np.abs(there).max(axis=0)
+        if not (inside & same).all():
+            lane = int((inside & same).argmin())
+            fault = f"is outside the domain, {declared.describe_domain()}"
+            if inside[lane]:
+                fault = (
+                    "lies beyond a pole of the coordinates, where the formulas describe another "
+                    "manifold. To work on that side, declare it as the domain"
+                )
+            point = declared.layout.points.scatter(given[:, lane]).tolist()
+            raise SymgeoError(f"{describe_row(name, batch, lanes[lane])}, {point}, {fault}.")
+
+    def describe_domain(self) -> str:
+        return self._declared.describe_domain()
+
+    def leave(self, x: Array, batch: Batch | None = None) -> Array:
+        batch = x.shape[1:] if batch is None else batch
+        given = self.evaluate(self._lifting.exit, x.reshape(self.size, -1))
+        return self.declared.leave(given, batch)
+
+    def enter_vectors(
+        self, vectors: Any, name: str, at: tuple[Array, Batch]
+    ) -> tuple[Array, Array, Batch]:
+        x, v, batch = self.declared.enter_vectors(vectors, name, at)
+        return x, np.einsum("ijl,jl->il", self.evaluate(self._lifting.push, x), v), batch
+
+    def leave_vectors(self, v: Array, x: Array, batch: Batch) -> Array:
+        pull = self.evaluate(self._lifting.pull, x.reshape(self.size, -1))
+        given = np.einsum("ijl,jl->il", pull, v.reshape(self.components, -1))
+        return self.declared.leave_vectors(given, x, batch)
+
+    def reflect(self, vectors: Any, points: Any, name: str) -> Any:
+        declared = self.declared
+        at = declared.enter_ambient(points, "the base point")
+        given, v, batch = declared.enter_vectors(vectors, name, at)
+        v = v.copy()
+        for axis, _ in self._lifting.meridians():
+            pushed = declared("pushforward", self._lifting.entry)(x=given, v=np.eye(len(v))[axis])
+            # The natural coordinate grows along the given one, or else falls.
+            rates = self.evaluate(self._lifting.slopes(axis), pushed.value)
+            v[axis] *= np.where(np.einsum("il,il->l", rates, pushed.rate) < 0, -1, 1)
+        return declared.leave_vectors(v, given, batch)
+
+    def enter_function(self, expr: Any) -> Any:
+        return self._lifting.function(expr)
+
+    def enter_field(self, field: Vector) -> Vector:
+        return self._lifting.field(field)
+
+
+@functools.lru_cache(maxsize=64)
+def _lifting(space: Space, findings: Findings) -> Lifting:
+    return Lifting(space, findings.systems, findings.dropped)
+
+
+@functools.lru_cache(maxsize=64)
+def _lifted(model: Model, layout: Layout, findings: Findings) -> tuple[Model, Layout, Layout]:
+    """The regular model, its layout, and the layout in which points go back to the user."""
+    lifting, coords = _lifting(model.space, findings), model.space.coords
+    space = lifting.space
+    inner = Layout(
+        Arrangement.plain(len(space.coords)),
+        Arrangement.plain(space.components),
+        tuple(
+            (space.coords.index(coords[i]), *ends)
+            for i, *ends in layout.periods
+            if coords[i] in space.coords
+        ),
+        tuple(lifting.map(symmetry, coords) for symmetry in layout.symmetries),
+    )
+    nests = [system for system in findings.systems if isinstance(system, Nest)]
+    meridians = {coords.index(meridian.coord) for nest in nests for meridian in nest.meridians}
+    periods = [entry for entry in layout.periods if entry[0] not in meridians]
+    return lifting.model(model), inner, replace(layout, periods=(*periods, *findings.periods))
+
+
+@np.errstate(all="ignore")
+def lift(declared: Kernels) -> Kernels | None:
+    """The same process in regular coordinates, if the declared ones have poles that it avoids."""
+    findings = find_singular_systems(declared)
+    if not findings.systems or not all(_repeats(declared, i, p) for i, p, _ in findings.periods):
+        return None
+    model, inner, outer = _lifted(declared.model, declared.layout, findings)
+    lifting = _lifting(declared.model.space, findings)
+    door = Kernels(declared.model, outer, list(declared.params))
+    lifted = LiftedKernels(model, inner, door, lifting).using("numpy", 1)
+    guessed = {declared.model.space.coords[i] for i, _, _ in findings.periods}
+    centre = declared.evaluate(lifting.entry, declared.samples[:, :1])
+    for system, patch in zip(findings.systems, lifting.patches, strict=True):
+        # The tip of a cone may be lifted too, but it is no evidence of what the user meant.
+        smooth = isinstance(system, Stereographic) or system.azimuth in guessed
+        unit = system.meridians[-1].unit if isinstance(system, Nest) else 1.0
+        for pole in patch.poles:
+            rings = [_ring(lifted, lifting, centre, patch, pole, r * unit) for r in (_FAR, _NEAR)]
+            if not _avoids(lifted, rings, smooth):
+                return None
+    return lifted
+
+
+def _repeats(declared: Kernels, index: int, period: Any) -> bool:
+    x = declared.samples
+    turned = x + np.eye(len(x))[:, [index]] * float(period)
+    for name in ("metric", "diffusion_matrix", "ito_drift"):
+        here, there = (declared("quantity", name)(x=z, time=0.7).value for z in (x, turned))
+        if not np.allclose(here, there, 1e-7, 1e-9 * np.nanmedian(np.abs(here)) + 1e-12, True):
+            return False
+    return True
+
+
+def _ring(
+    lifted: Kernels, lifting: Lifting, centre: Array, patch: Patch, pole: Any, radius: float
+) -> Array:
+    """Points at one small distance from a pole, with the other coordinates as at `centre`."""
+    at = np.array([float(pole[symbol]) for symbol in patch.new])[:, None]
+    offsets = np.random.default_rng(0).standard_normal((len(at), _RING)) * (at == 0)
+    ring = at + radius * offsets / np.linalg.norm(offsets, axis=0)
+    ring = ring / np.linalg.norm(ring, axis=0) if patch.closed else ring
+    rows = [lifting.space.coords.index(symbol) for symbol in patch.new]
+    x = np.repeat(centre, _RING, axis=1)
+    x[rows] = ring
+    return lifted.evaluate(lifting.stretched(patch), x)
+
+
+def _avoids(lifted: Kernels, rings: list[Array], smooth: bool) -> bool:
+    """Whether the coefficients are tame enough at a pole for the process never to meet it."""
+
+    def values(name: str) -> list[Array]:
+        return [lifted("quantity", name)(x=x, time=0.7).value for x in rings]
+
+    def continuous(name: str) -> bool:
+        far, near = values(name)
+        spreads = [np.ptp(matrices, axis=-1).max() for matrices in (far, near)]
+        steady = np.abs(near).max() < 2 * np.abs(far).max()
+        return bool(steady and spreads[1] <= 0.2 * spreads[0] + 1e-6 * np.abs(near).max())
+
+    model = lifted.model
+    if smooth and not continuous("inverse_metric"):
+        return False
+    if model.has_own_metric and not continuous("diffusion_matrix"):
+        return False
+    if not model.has_drift:
+        return True
+    far, near = values("given_drift" if model.form == "intrinsic" else "ito_drift")
+    return bool(np.abs(near).max() <= 10 * np.abs(far).max() + 1e-9)

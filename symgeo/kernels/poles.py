@@ -1,0 +1,229 @@
+"""Find, numerically, where declared coordinates are singular though the manifold is not."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+from sympy.functions.elementary.trigonometric import TrigonometricFunction
+
+from symgeo.backends.job import Array
+from symgeo.geometry.declarations import Space, free_symbols
+from symgeo.geometry.dynamics import margin
+from symgeo.geometry.lifting import metric_of
+from symgeo.geometry.polar import Meridian, Nest, Stereographic
+from symgeo.kernels.interface import Kernels
+
+MAX_LIFTED_COORDINATES = 10
+
+_DECADES = 10.0 ** np.arange(-9, 9)
+_PROBES = 4
+
+
+class Pole(NamedTuple):
+    meridian: Meridian
+    value: float
+    shrunk: frozenset[sp.Symbol]  # the coordinates that no longer move the point
+    in_domain: bool
+
+
+class Findings(NamedTuple):
+    systems: tuple[Nest | Stereographic, ...]
+    dropped: tuple[Any, ...]  # conditions of the domain that hold wherever the systems reach
+    periods: tuple[tuple[int, Any, Any], ...]  # those that were not declared, as in a layout
+
+
+@np.errstate(all="ignore")
+def find_singular_systems(kernels: Kernels) -> Findings:
+    systems: list[Nest | Stereographic] = []
+    dropped: list[Any] = []
+    periods: list[tuple[int, Any, Any]] = []
+    for part in kernels.model.space.parts:
+        varies = free_symbols((part.metric, part.embedding)) & set(part.coords)
+        if varies and part.near is None and 2 <= len(part.coords) <= MAX_LIFTED_COORDINATES:
+            search = _Search(kernels, part)
+            systems += search.nests() or search.stereographic()
+            dropped += search.dropped
+            periods += search.periods
+    return Findings(tuple(systems), tuple(dropped), tuple(periods))
+
+
+class _Search:
+    """Watches how the metric's diagonal scales, decade by decade, towards likely places."""
+
+    def __init__(self, kernels: Kernels, part: Space) -> None:
+        self.kernels, self.part = kernels, part
+        self.diagonal = tuple(row[i] for i, row in enumerate(metric_of(part)))
+        self.index = {coord: i for i, coord in enumerate(kernels.model.space.coords)}
+        self.values = dict(zip(kernels.model.params, map(sp.Float, kernels.params), strict=True))
+        self.declared_periods = {i: period for i, period, _ in kernels.layout.periods}
+        self.dropped: list[Any] = []
+        self.periods: list[tuple[int, Any, Any]] = []
+
+    def _number(self, expr: Any) -> float:
+        value = complex(sp.S(expr).xreplace(self.values))
+        return value.real if value.imag == 0 else math.nan
+
+    def _along(self, coord: sp.Symbol, values: Array) -> Array:
+        """A few sample points, each with every one of `values` for one coordinate."""
+        x = np.repeat(self.kernels.samples[:, :_PROBES], len(values), axis=1)
+        x[self.index[coord]] = np.tile(values, _PROBES)
+        return x
+
+    def _powers(self, formulas: Any, x: Array) -> Array:
+        """The power law in each decade, as (formulas, probes, decades)."""
+        sizes = self.kernels.evaluate(formulas, x).reshape(len(formulas), _PROBES, -1)
+        return np.diff(np.log10(sizes), axis=2)
+
+    def nests(self) -> list[Nest | Stereographic]:
+        meridians = dict(filter(None, map(self._meridian, self.part.coords)))
+        poles = {meridian.coord for meridian in meridians.values()}
+        nests: list[Nest | Stereographic] = []
+        for azimuth in self.part.coords:
+            inner, chain = frozenset({azimuth}), []
+            while inner in meridians and azimuth not in poles:
+                chain.append(meridians.pop(inner))
+                inner = inner | {chain[-1].coord} if chain[-1].end is not None else frozenset()
+            period = self._period(azimuth) if chain else None
+            if period is not None:
+                nests.append(Nest(azimuth, period, tuple(chain)))
+                self.dropped += [edge for meridian in chain for edge in self._needless(meridian)]
+        return nests
+
+    def _meridian(self, coord: sp.Symbol) -> tuple[frozenset[sp.Symbol], Meridian] | None:
+        others = [g for q, g in zip(self.part.coords, self.diagonal, strict=True) if q != coord]
+        if coord not in free_symbols(others):
+            return None
+        found = (
+            self._pole(coord, *place, side) for place in self._places(coord) for side in (1, -1)
+        )
+        poles = [pole for pole in found if pole]
+
+        def unnatural(pole: Pole) -> tuple[Any, ...]:
+            direction = pole.meridian.direction
+            return direction * pole.value > 0, abs(pole.value), -direction
+
+        first = min((pole for pole in poles if pole.in_domain), key=unnatural, default=None)
+        if first is None:
+            return None
+        direction = first.meridian.direction
+        ahead = [pole for pole in poles if direction * (pole.value - first.value) > 0]
+        if not ahead:
+            return first.shrunk, first.meridian
+        last = min(ahead, key=lambda pole: abs(pole.value - first.value))
+        if (last.shrunk, last.meridian.height) != (first.shrunk, first.meridian.height):
+            return None
+        return first.shrunk, replace(first.meridian, end=last.meridian.start, unit=1.0)
+
+    def _places(self, coord: sp.Symbol) -> list[tuple[Any, float]]:
+        """Exact values at which a factor of the metric, or a margin of the domain, may vanish."""
+        formulas = sp.Tuple(*self.diagonal, *(self.part.embedding or ()))
+        formulas += sp.Tuple(*map(margin, self.part.edges))
+        others = set(self.part.coords) - {coord}
+        zeros = [wave.args[0] for wave in formulas.atoms(TrigonometricFunction)]
+        zeros = [angle - k * sp.pi / 2 for angle in zeros for k in range(-4, 5)]
+        places = {0.0: sp.S.Zero}
+        for zero in (*sp.ordered(zeros), *sp.ordered(formulas.atoms(sp.Add))):
+            symbols = zero.free_symbols
+            if coord in symbols and not symbols & others and sp.count_ops(zero) < 12:
+                for root in _roots(zero, coord):
+                    places.setdefault(float(f"{self._number(root):.12g}"), root)
+        return [(root, self._number(root)) for value, root in places.items() if np.isfinite(value)]
+
+    def _pole(self, coord: sp.Symbol, place: Any, value: float, side: int) -> Pole | None:
+        x = self._along(coord, value + side * _DECADES)
+        powers, own = self._powers(self.diagonal, x), self.part.coords.index(coord)
+        whole = np.round(powers[:, :1])
+        steady = (np.abs(powers - whole) < 0.02).all(axis=(0, 1))
+        # Rounding may spoil the smallest distances, but not those that formulas are used at.
+        smallest = np.flatnonzero(steady[:-1] & (_DECADES[1:-1] <= 1e-4 * max(1, abs(value))))
+        if not smallest.size:
+            return None
+        laws = whole[:, 0, smallest[-1 if smallest.size < 3 else 2]]
+        height = bool(laws[own] == -1)
+        shrunk = frozenset(
+            q for q, n in zip(self.part.coords, laws, strict=True) if n == 2 - height
+        )
+        if not shrunk or coord in shrunk or np.count_nonzero(laws) != len(shrunk) + height:
+            return None
+        holds = steady & (whole[:, 0] == laws[:, None]).all(axis=0)
+        inside = (self.kernels("validity")(x=x).margin > 0).reshape(_PROBES, -1).any(axis=0)
+        start = int(holds.argmax())
+        ends = np.flatnonzero(~(holds & inside[1:])[start:])
+        unit = float(10 * _DECADES[start + ends[0]]) if ends.size else 1.0
+        unit = math.sqrt(unit) if height else unit
+        meridian = Meridian(coord, place, None, side, height, unit)
+        return Pole(meridian, value, shrunk, bool(inside[start]))
+
+    def _period(self, azimuth: sp.Symbol) -> Any:
+        """The azimuth's period, unless the domain is a wedge, whose pole is a corner."""
+        edges = [edge for edge in self.part.edges if azimuth in edge.free_symbols]
+        if self.index[azimuth] in self.declared_periods:
+            return None if edges else self.declared_periods[self.index[azimuth]]
+        period, low = 2 * sp.pi, sp.S.Zero
+        if edges:
+            ends = [root for edge in edges for root in _bounds(edge, azimuth)]
+            if len(ends) != 2 or free_symbols(ends) or abs(abs(ends[1] - ends[0]) - period) > 1e-3:
+                return None
+            low = min(ends)
+        self.dropped += edges
+        self.periods.append((self.index[azimuth], period, low))
+        return period
+
+    def _needless(self, meridian: Meridian) -> list[Any]:
+        coord, start = meridian.coord, self._number(meridian.start)
+        values = start + meridian.direction * np.geomspace(1e-9, 1e12, 400)
+        if meridian.end is not None:
+            # A bound such as 3.14159 stands for the pole.
+            values = start + (self._number(meridian.end) - start) * np.linspace(1e-5, 1 - 1e-5, 400)
+        own = [e for e in self.part.edges if e.free_symbols & set(self.part.coords) == {coord}]
+        x = self._along(coord, values)
+        return [edge for edge in own if (self.kernels.evaluate(margin(edge), x) > 0).all()]
+
+    def stereographic(self) -> list[Nest | Stereographic]:
+        rows = [self.index[coord] for coord in self.part.coords]
+        if self.part.edges or set(rows) & set(self.declared_periods):
+            return []
+        x = np.repeat(self.kernels.samples[:, :_PROBES], len(_DECADES), axis=1)
+        x[rows] *= np.tile(_DECADES, _PROBES) / np.linalg.norm(x[rows], axis=0)
+        powers = self._powers(self.diagonal, x)
+        far = np.flatnonzero((np.abs(powers + 4) < 0.02).all(axis=(0, 1)))
+        if not far.size or not (np.abs(powers[:, :, 0]) < 0.02).all():
+            return []
+        trace = self.kernels.evaluate(self.diagonal, x).sum(axis=0)
+        radius = _DECADES[far[0] + 1] * (trace[far[0] + 1] / trace[0]) ** 0.25
+        exact = _equator(sp.Add(*self.diagonal), self.part.coords)
+        if exact is None or not 0.1 < abs(self._number(exact)) / radius < 10:
+            exact = sp.S(2) ** round(math.log2(radius))
+        return [Stereographic(self.part.coords, exact)]
+
+
+def _roots(expr: Any, coord: sp.Symbol) -> list[Any]:
+    """The roots of a·x + b or of a·x² + b."""
+    for power, signs in ((1, (1,)), (2, (1, -1))):
+        constant, rest = expr.as_independent(coord, as_Add=True)
+        factor, monomial = rest.as_independent(coord, as_Add=False)
+        if monomial == coord**power:
+            root = sp.powdenest((-constant / factor) ** sp.Rational(1, power), force=True)
+            return [sign * root for sign in signs]
+    return []
+
+
+def _bounds(edge: Any, coord: sp.Symbol) -> list[Any]:
+    return _roots(margin(edge).xreplace({sp.Abs(coord): coord}), coord) + (
+        _roots(margin(edge).xreplace({sp.Abs(coord): -coord}), coord) if edge.has(sp.Abs) else []
+    )
+
+
+def _equator(trace: Any, coords: tuple[sp.Symbol, ...]) -> Any:
+    """The radius k for which a rational trace is c at the origin and tends to c·k⁴/r⁴."""
+    line = trace.xreplace(dict.fromkeys(coords[1:], sp.S.Zero))
+    if sp.count_ops(line) > 200 or not line.is_rational_function(coords[0]):
+        return None
+    above, below = (sp.Poly(part, coords[0]) for part in line.as_numer_denom())
+    ratio = sp.cancel(above.LC() * below.TC() / (below.LC() * above.TC()))
+    ratio = sp.nsimplify(ratio, rational=True)
+    return sp.powdenest(sp.factor(ratio) ** sp.Rational(1, 4), force=True)
