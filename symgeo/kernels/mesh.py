@@ -97,8 +97,9 @@ def pack(kernels: Kernels, seeds: Array, spacing: float) -> Array:
     rng = np.random.default_rng(0)
     x = front = seeds[:, thin(place(seeds), 2.5 * spacing)]
     while front.size:
-        starts = np.repeat(front, 5 * kernels.dim, axis=1)
-        v = rng.standard_normal((kernels.components, starts.shape[1]))
+        starts = np.tile(front, 6 * kernels.dim)
+        v = rng.standard_normal((kernels.components, starts.shape[1] // 2))
+        v = np.hstack([v, -v])  # or a curve's front could, by chance, only turn back
         nudge = 1e-6 * kernels("slide")(x=starts, v=v).velocity * spacing
         rate = np.linalg.norm(place(starts + nudge) - place(starts), axis=1) / (1e-6 * spacing)
         new = slide(kernels, starts, v * spacing / rate * rng.uniform(1.02, 1.3, len(rate)))

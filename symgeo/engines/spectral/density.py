@@ -15,8 +15,8 @@ from symgeo.kernels.interface import Kernels
 
 _ENTRIES_AT_ONCE = 1_000_000
 _PAIRS_AT_ONCE = 1_000_000
-# Rungs differ by a factor of 1.2 in wave number, so a slowly converging error is twice their gap.
-_SAFETY = 2.0
+# Rungs differ by a factor of 1.2 in wave number, so a slowly converging error exceeds their gap.
+_SAFETY = 3.0
 _STALLED = 0.7
 _UNRESOLVED = 0.5  # beyond this relative error a density may as well be zero
 

@@ -13,11 +13,11 @@ from symgeo.kernels.mesh import pack, pack_about, unrolled
 
 _SURVEY = 200
 # In units of the least distance between centres.
-_WIDTH, _STEP = 2.4, 0.4
+_WIDTH, _STEP = 2.1, 0.3
 
 
 class Gaussians(Family):
-    nodes_per_function, seconds_per_node = 14, 4e-5
+    nodes_per_function, seconds_per_node = 24, 4e-5
     floor = 1e-10
 
     def __init__(self, kernels: Kernels, points: Array) -> None:

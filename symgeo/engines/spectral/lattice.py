@@ -23,7 +23,7 @@ def _shares(kernels: Kernels, x: Array, charts: Array) -> tuple[Array, Array]:
     inverse = np.nan_to_num(cometric(kernels, np.positive, x))
     squares = np.abs(np.linalg.det(inverse[:, charts[:, :, None], charts[:, None]])).T
     cosines = squares / squares.sum(axis=0)
-    bumps = cosines**2 * np.exp(-1 / (len(charts) * cosines))
+    bumps = cosines**3 * np.exp(-0.5 / (len(charts) * cosines))
     return bumps / bumps.sum(axis=0), np.sqrt(squares)
 
 

@@ -43,9 +43,9 @@ class Modes:
             rates, starts, ends = _by_blocks(form, mass, reversible)
         except np.linalg.LinAlgError as error:
             raise Unresolved(str(error)) from None
-        # Rounding must not make the stationary state grow or decay over a long time.
-        self.rates = np.where(np.abs(rates) < 1e-12 * fast, 0, rates)
-        self.starts, self.ends = starts, ends
+        # Each component keeps its mass, however long the time.
+        rates[: basis.components(basis.nodes).max() + 1] = 0
+        self.rates, self.starts, self.ends = rates, starts, ends
 
     def project(self, function: Map, x: Array) -> Array:
         """The values at x of the basis's best approximations to a map's outputs."""
