@@ -12,14 +12,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import platformdirs
 import sympy
 
 _GENERATING_FOLDERS = ("program", "geometry", "recipes", "backends", "kernels")
 
 
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
+def digest(content: str | bytes) -> str:
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+    return hashlib.sha256(data).hexdigest()[:32]
 
 
 def directory() -> Path:
@@ -27,35 +29,48 @@ def directory() -> Path:
 
 
 @functools.cache
-def _generator_version() -> str:
+def generator_version() -> str:
     package = Path(__file__).parent.parent
-    files = sorted(path for name in _GENERATING_FOLDERS for path in (package / name).glob("*.py"))
-    return digest(sympy.__version__ + "".join(path.read_text("utf-8") for path in files))
+    files = sorted(file for name in _GENERATING_FOLDERS for file in (package / name).rglob("*.py"))
+    return digest(b"".join(map(Path.read_bytes, files))) + sympy.__version__ + np.__version__
 
 
-def read(path: Path) -> str | None:
+def path(folder: str, key: str) -> Path:
+    return directory() / folder / digest(generator_version() + key)
+
+
+def read(file: Path) -> bytes | None:
     try:
-        return path.read_text("utf-8")
-    except (OSError, UnicodeError):
+        return file.read_bytes()
+    except OSError:
         return None
 
 
-def write(path: Path, text: str) -> bool:
+def write(file: Path, data: bytes) -> bool:
     """Publish a file by atomic rename, so that no reader sees half of it."""
     with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("wb", dir=path.parent, suffix=".tmp", delete=False) as out:
-            out.write(text.encode())
-        os.replace(out.name, path)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile("wb", dir=file.parent, suffix=".tmp", delete=False) as out:
+            out.write(data)
+        os.replace(out.name, file)
         return True
     return False
 
 
+def remember_bytes(folder: str, key: str, make: Callable[[], bytes]) -> bytes:
+    """The bytes stored under `key`, made and stored if they are missing or damaged."""
+    file = path(folder, key)
+
+    def checksum(data: bytes) -> bytes:
+        return digest(file.name.encode() + data).encode()
+
+    stated, _, data = (read(file) or b"").partition(b"\n")
+    if stated != checksum(data):
+        data = make()
+        write(file, checksum(data) + b"\n" + data)
+    return data
+
+
 def remember(key: str, derive: Callable[[], Any]) -> Any:
     """The JSON value stored under `key`, derived and stored if it is missing."""
-    path = directory() / "programs" / f"{digest(_generator_version() + key)}.json"
-    checksum, _, text = (read(path) or "").partition("\n")
-    if checksum != digest(text):
-        text = json.dumps(derive())
-        write(path, f"{digest(text)}\n{text}")
-    return json.loads(text)
+    return json.loads(remember_bytes("facts", key, lambda: json.dumps(derive()).encode()))

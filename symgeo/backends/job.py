@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
+from symgeo.program.program import CONSTANT, Program
+
 Array: TypeAlias = NDArray[Any]
 
 
@@ -18,13 +20,27 @@ class Job(NamedTuple):
 
     # One array for each input port, of shape (1 or steps, size, width). The width is 1, or
     # `lanes`, or anything where `indexed` is set: lane i then reads column `columns[i]`.
-    inputs: tuple[Array, ...]
-    indexed: tuple[bool, ...]
+    inputs: list[Array]
+    indexed: bytes  # 1 or 0 for each input port
     columns: Array
     lanes: int
     steps: int
-    recorded: tuple[int, ...]  # the output rows to keep from every step
+    recorded: Array  # the output rows to keep from every step
 
 
 # Fills `final` (output rows, lanes), which arrives zeroed, and `history` (steps, recorded, lanes).
 Driver: TypeAlias = Callable[[Job, Array, Array], None]
+
+
+def carried_rows(program: Program) -> dict[int, int]:
+    """For each output row that replaces an input, that input's row."""
+    return {
+        row: into
+        for name, rows in program.output_rows.items()
+        for row, into in zip(rows, program.input_rows.get(name, ()), strict=False)
+    }
+
+
+def nonzero_rows(program: Program) -> list[int]:
+    """The output rows that a driver must fill."""
+    return [row for row, result in enumerate(program.results) if result != (0.0, CONSTANT)]

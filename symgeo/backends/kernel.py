@@ -6,30 +6,22 @@ Arrays have the component axes first and the lane axis last: points are (n, lane
 from __future__ import annotations
 
 import functools
-import importlib
-import importlib.util
-import threading
-import time
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from symgeo.backends import numba_backend
-from symgeo.backends.job import Array, Driver, Job
+from symgeo.backends.executable import Executable, has_numba
+from symgeo.backends.job import Array, Job
 from symgeo.backends.parallel import stop_if_cancelled
 from symgeo.errors import SymgeoError
-from symgeo.program.program import Program
 
 BACKENDS = ("auto", "numpy", "numba", "cuda")
 
-# What "auto" expects things to cost, in seconds.
-_NUMBA_START = 0.25
-_COMPILE_KERNEL, _COMPILE_OPERATION = 0.05, 5e-4
-_NUMPY_CALL, _NUMPY_LANE = 4e-7, 5e-10
-# Compiled code is kept on disk and used again, so it need only repay this share at first.
-_REPAY = 0.1
-_NO_COLUMNS = np.zeros(0, dtype=np.int64)
+_NO_INDICES, _NO_HISTORY = np.zeros(0, dtype=np.int64), np.zeros((0, 0, 0))
+_FLOAT = np.dtype(np.float64)
+_MANY_DRAWS = 50_000
 
 
 class Indexed(NamedTuple):
@@ -38,77 +30,37 @@ class Indexed(NamedTuple):
     array: Array
 
 
-@functools.cache
-def has_numba() -> bool:
-    return importlib.util.find_spec("numba") is not None
-
-
 def check_backend(backend: str) -> None:
     if not isinstance(backend, str) or backend not in BACKENDS:
         raise SymgeoError(f"backend must be one of {BACKENDS}, not {backend!r}.")
     if backend in ("numba", "cuda") and not has_numba():
         extra = "fast" if backend == "numba" else "cuda"
         raise SymgeoError(f'backend="{backend}" needs the extra: pip install ".[{extra}]".')
+    if backend == "cuda":
+        from symgeo.backends import cuda_backend
 
-
-class Executable:
-    """A program with the drivers loaded for it so far. All users in a process share it."""
-
-    numpy_seconds_in_process = 0.0
-    numba_started = False
-
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self._drivers: dict[str, Driver] = {}
-        self._numpy_seconds = 0.0
-        self._loading = threading.Lock()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return executable, (self.program,)
-
-    def run(self, backend: str, job: Job, final: Array, history: Array, repeats: float) -> None:
-        if backend == "auto":
-            backend = "numba" if self._worth_compiling(job, repeats) else "numpy"
-        with self._loading:
-            if backend not in self._drivers:
-                module = importlib.import_module(f"symgeo.backends.{backend}_backend")
-                self._drivers[backend] = module.load(self.program)
-                Executable.numba_started |= backend == "numba"
-        started = time.thread_time()
-        self._drivers[backend](job, final, history)
-        if backend == "numpy":
-            seconds = time.thread_time() - started
-            self._numpy_seconds += seconds
-            Executable.numpy_seconds_in_process += seconds
-
-    @functools.cached_property
-    def _on_disk(self) -> bool:
-        return numba_backend.is_cached(self.program)
-
-    def _worth_compiling(self, job: Job, repeats: float) -> bool:
-        if "numba" in self._drivers or not has_numba():
-            return has_numba()
-        size = self.program.operations + len(self.program.results)
-        ahead = repeats * job.steps * size * (_NUMPY_CALL + _NUMPY_LANE * job.lanes)
-        if not self.numba_started and self.numpy_seconds_in_process + ahead < _NUMBA_START:
-            return False
-        # Numba's passes grow faster than the program does.
-        cost = _COMPILE_KERNEL + _COMPILE_OPERATION * size * (1 + size / 3000)
-        share = min(1.0, _REPAY * max(1.0, cost))
-        return self._numpy_seconds + ahead > share * cost or self._on_disk
-
-
-executable = functools.lru_cache(maxsize=2048)(Executable)
+        cuda_backend.require_device()
 
 
 def standard_normal(rng: np.random.Generator, shape: tuple[int, ...], backend: str) -> Array:
     """Normal draws. Every backend gives the same ones."""
     out = np.empty(shape)
-    if out.size > 20_000 and backend != "numpy" and Executable.numba_started:
-        numba_backend.fill_normal(rng, out)
+    if out.size > _MANY_DRAWS and backend != "numpy" and Executable.numba_started:
+        numba_backend.normal_filler()(rng, out.reshape(-1))
     else:
         rng.standard_normal(out=out)
     return out
+
+
+@functools.lru_cache(maxsize=2048)
+def _ports(code: Executable) -> tuple[list[tuple[str, int, int]], list[tuple[str, Any, Any]]]:
+    """Each input's rank and size, and each output's rows, with its shape if that is not theirs."""
+    program, outputs = code.program, []
+    for name, shape, _ in program.outputs:
+        rows = program.output_rows[name]
+        place = slice(rows.start, rows.stop) if shape else rows.start
+        outputs.append((name, place, shape if len(shape) > 1 else None))
+    return [(port.name, len(port.shape), port.size) for port in program.inputs], outputs
 
 
 class Kernel:
@@ -140,34 +92,57 @@ class Kernel:
         `repeats` is how many such calls are to come, for the choice of backend.
         """
         stop_if_cancelled()
-        program, arrays, indexed = self.program, [], []
-        lanes = 1 if columns is None else len(columns)
-        for port in program.inputs:
-            given = inputs[port.name] if port.name in inputs else self._bound[port.name]
-            indexed.append(isinstance(given, Indexed))
-            array = np.asarray(given.array if indexed[-1] else given, dtype=np.float64)
-            extra = array.ndim - len(port.shape)
-            width = array.shape[-1] if extra else 1
-            arrays.append(array.reshape(len(array) if extra == 2 else 1, port.size, width))
-            if width != 1 and not indexed[-1]:
-                if lanes not in (1, width):
-                    raise ValueError(f"{port.name} has {width} lanes, not {lanes}")
-                lanes = width
-        recorded = tuple(row for name in record for row in program.output_rows[name])
-        final = np.zeros((len(program.results), lanes))
-        history = np.zeros((steps, len(recorded), lanes))
-        index = _NO_COLUMNS if columns is None else np.ascontiguousarray(columns, dtype=np.int64)
-        if lanes:
-            job = Job(tuple(arrays), tuple(indexed), index, lanes, steps, recorded)
+        ports, outputs = _ports(self._code)
+        arrays, indexed, lanes = self._read(ports, inputs, columns)
+        index = _NO_INDICES if columns is None else _read_columns(columns, arrays, indexed)
+        rows, recorded, history = self.program.output_rows, _NO_INDICES, _NO_HISTORY
+        if record:
+            recorded = np.array([row for name in record for row in rows[name]], dtype=np.int64)
+            history = np.zeros((steps, len(recorded), lanes))
+        final = np.zeros((len(self.program.results), lanes))
+        if lanes and steps:
+            job = Job(arrays, indexed, index, lanes, steps, recorded)
             self._code.run(self._backend, job, final, history, repeats)
-        result = SimpleNamespace(history=SimpleNamespace())
-        for port in program.outputs:
-            rows = program.output_rows[port.name]
-            setattr(result, port.name, final[rows.start : rows.stop].reshape(*port.shape, lanes))
-        start = 0
+        result, kept, start = SimpleNamespace(), SimpleNamespace(), 0
+        values = result.__dict__
+        values["history"] = kept
+        for name, place, shape in outputs:
+            values[name] = final[place].reshape(*shape, lanes) if shape else final[place]
         for name in record:
-            stop = start + len(program.output_rows[name])
-            shape = getattr(result, name).shape
-            setattr(result.history, name, history[:, start:stop].reshape(steps, *shape))
+            stop = start + len(rows[name])
+            setattr(kept, name, history[:, start:stop].reshape(steps, *values[name].shape))
             start = stop
         return result
+
+    def _read(
+        self, ports: list[tuple[str, int, int]], inputs: dict[str, Any], columns: Array | None
+    ) -> tuple[list[Array], bytes, int]:
+        """The inputs as a `Job` holds them, which of them are indexed, and the number of lanes."""
+        arrays: list[Array] = []
+        indexed, lanes = bytearray(len(ports)), 1 if columns is None else len(columns)
+        for name, rank, size in ports:
+            given = inputs[name] if name in inputs else self._bound[name]
+            is_indexed = type(given) is Indexed
+            array = np.asarray(given.array if is_indexed else given, _FLOAT)
+            extra = array.ndim - rank
+            width = array.shape[-1] if extra else 1
+            if is_indexed:
+                if columns is None:
+                    raise ValueError(f"{name} is indexed, but no columns were given")
+                indexed[len(arrays)] = 1
+            elif width != lanes and width != 1:
+                if lanes != 1 or columns is not None:
+                    raise ValueError(f"{name} has {width} lanes, not {lanes}")
+                lanes = width
+            arrays.append(array.reshape(len(array) if extra == 2 else 1, size, width))
+        return arrays, bytes(indexed), lanes
+
+
+def _read_columns(columns: Array, arrays: list[Array], indexed: bytes) -> Array:
+    """The columns, checked here because compiled code would read outside an array."""
+    index = np.ascontiguousarray(columns, dtype=np.int64)
+    widths = [array.shape[2] for array, flag in zip(arrays, indexed, strict=True) if flag]
+    widths = [width for width in widths if width != 1]
+    if widths and len(index) and index.view(np.uint64).max() >= min(widths):
+        raise IndexError(f"columns must lie in [0, {min(widths)})")
+    return index

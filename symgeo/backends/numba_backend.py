@@ -1,7 +1,7 @@
 """Run programs as machine code, through Numba.
 
-A kernel is a loop over one tile of lanes. All its rows lie at fixed offsets in one buffer, so LLVM
-can see that they do not overlap, and vectorises the loop.
+A kernel is a loop over one tile of lanes, with a row for each input and output. The tile stays in
+the processor's cache through all the steps of a scan.
 """
 
 from __future__ import annotations
@@ -19,145 +19,112 @@ from typing import Any
 import numpy as np
 
 from symgeo.backends import cache, numba_driver
-from symgeo.backends.job import Array, Driver, Job
-from symgeo.backends.numba_driver import TILE
-from symgeo.backends.printer import listing
-from symgeo.program.program import CONSTANT, Program
+from symgeo.backends.job import Array, Driver, Job, carried_rows, nonzero_rows
+from symgeo.program.program import Program
 
-_MAX_PORTS = 16
+_KERNEL = "def kernel(tile, count):\n    tile_loop(tile, count)\n"
+# Numba compiles the driver for one length of tuple, so inputs are padded to a multiple of this.
+_PORTS = 16
 _compiling = threading.RLock()
 
-# These three are written so that LLVM turns them into vector selects.
-_SELECTS = {
-    "where": "condition, a, b: a if condition else b",
-    "maximum": "a, b: a if (a > b) | (a != a) else b",
-    "minimum": "a, b: a if (a < b) | (a != a) else b",
-}
+
+def _folder(key: str) -> Path:
+    return cache.path("numba", key)
 
 
-def preamble(names: list[str]) -> list[str]:
-    """The lines that define, for scalars, the functions that a listing calls."""
-    lines = ["from numba.extending import register_jitable"]
-    for name in names:
-        if name in _SELECTS:
-            arguments, value = _SELECTS[name].split(": ")
-            lines += ["@register_jitable", f"def {name}({arguments}):", f"    return {value}"]
-        elif name != "abs":
-            lines.append(f"from {'math' if name == 'erf' else 'numpy'} import {name}")
-    return lines
+def is_cached(key: str) -> bool:
+    return cache.read(_folder(key) / "checksum") is not None
 
 
-def _tile_rows(program: Program) -> list[int]:
-    """Where each output goes: over the input that it replaces, or below the inputs."""
-    rows = [
-        -1 if result == (0.0, CONSTANT) else program.input_size + i
-        for i, result in enumerate(program.results)
-    ]
-    for name, span in program.output_rows.items():
-        if name in program.input_rows:
-            rows[span.start : span.stop] = program.input_rows[name]
-    return rows
-
-
-def source(program: Program) -> str:
-    lines, results, names = listing(program, [f"x{i}" for i in range(program.input_size)])
-    operands = [arg for _, args in program.instructions for arg in args] + list(program.results)
-    used = {index for _, index in operands}
-    shared: list[str] = []
-    loads: list[str] = []
-    for port in program.inputs:
-        into, lane = (shared, "") if port.shared else (loads, " + i")
-        into += [
-            f"x{row} = tile[{row * TILE}{lane}]"
-            for row in program.input_rows[port.name]
-            if row in used
-        ]
-    stores = [
-        f"tile[{row * TILE} + i] = {result}"
-        for row, result in zip(_tile_rows(program), results, strict=True)
-        if row >= 0
-    ]
-    loop = "\n        ".join(["for i in range(count):", *loads, *lines, *stores, "pass"])
-    function = "\n    ".join(["def kernel(tile, count):", *shared, loop])
-    return "\n".join([*preamble(names), function, ""])
-
-
-def _path(text: str, function: str) -> Path:
-    name = f"symgeo_{cache.digest(function + text)}"
-    return cache.directory() / "numba" / name / f"{name}.py"
-
-
-def is_cached(program: Program) -> bool:
-    return any(_path(source(program), "kernel").parent.glob("__pycache__/*.nbc"))
-
-
-def _compile(text: str, function: str, decorator: Callable[..., Any]) -> Any:
+def _compile(key: str, text: str, name: str, decorator: Callable[..., Any], **names: Any) -> Any:
     """Compile a function of the module `text`, through Numba's disk cache where that works."""
-    path = _path(text, function)
+    folder = _folder(key)
+    path, checksum = folder / f"symgeo_{folder.name}.py", folder / "checksum"
+
+    def files() -> list[Path]:
+        return sorted(folder.glob("__pycache__/*.nb[ic]"))
+
+    def contents() -> bytes:
+        return cache.digest(b"".join(cache.read(file) or b"" for file in files())).encode()
+
     with _compiling:
         module = sys.modules[path.stem] = ModuleType(path.stem)
-        exec(compile(text, path, "exec"), module.__dict__)
-        python = getattr(module, function)
-        if cache.read(path) == text or cache.write(path, text):
-            try:
-                return decorator(cache=True)(python)
-            except Exception:  # a damaged cache file can raise anything as it is unpickled
-                for stale in path.parent.glob("__pycache__/*.nb?"):
-                    with contextlib.suppress(OSError):
-                        stale.unlink()
-        return decorator(cache=False)(python)
+        vars(module).update(names)
+        exec(compile(text, path, "exec"), vars(module))
+        function = getattr(module, name)
+        # Numba would run damaged machine code, and damaged pickles can raise anything.
+        with contextlib.suppress(Exception):
+            if (stated := cache.read(checksum)) not in (None, contents()):
+                for file in files():
+                    file.unlink(missing_ok=True)
+            if cache.read(path) == text.encode() or cache.write(path, text.encode()):
+                compiled = decorator(cache=True)(function)
+                if stated != contents():
+                    cache.write(checksum, contents())
+                return compiled
+        cache.write(checksum, b"stale")
+        return decorator(cache=False)(function)
+
+
+def _from_driver(name: str, signature: tuple[Any, ...], **options: Any) -> Any:
+    import numba
+
+    text = Path(numba_driver.__file__).read_text("utf-8")
+    decorator = functools.partial(numba.njit, signature, nogil=True, **options)
+    return _compile(f"{name} {signature}", text, name, decorator).get_overload(signature)
 
 
 @functools.cache
-def _driver_function(name: str) -> Any:
-    import numba
+def _drive(ports: int) -> Any:
     from numba import types
     from numba.core.typing.ctypes_utils import make_function_type
 
     numbers, reals = types.int64[::1], types.float64
     pointer = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_double), ctypes.c_int64)
-    ports = types.UniTuple(types.Array(reals, 3, "A", readonly=True), _MAX_PORTS)
-    job = (ports, numbers, numbers, types.int64, numbers, numbers, reals[:, ::1])
-    signatures = {
-        "drive": (make_function_type(pointer(0)), *job, reals[:, ::1], reals[:, :, ::1]),
-        "fill_normal": (numba.typeof(np.random.default_rng(0)), reals[::1]),
-    }
+    inputs = types.UniTuple(types.Array(reals, 3, "A", readonly=True), ports)
+    job = inputs, types.Bytes(types.uint8, 1, "C", readonly=True), numbers, types.int64
+    places = numbers, numbers, reals[:, ::1], reals[:, ::1], reals[:, :, ::1]
     # Nothing outlives a call, so the driver is handed its tile and counts no references.
-    options = {"_nrt": False} if name == "drive" else {}
-    decorator = functools.partial(numba.njit, signatures[name], nogil=True, **options)
-    dispatcher = _compile(Path(numba_driver.__file__).read_text("utf-8"), name, decorator)
-    return dispatcher.get_overload(signatures[name])
+    return _from_driver("drive", (make_function_type(pointer(0)), *job, *places), _nrt=False)
 
 
-def fill_normal(rng: np.random.Generator, out: Array) -> None:
-    """The same numbers as `rng.standard_normal(out=out)`, sooner."""
-    _driver_function("fill_normal")(rng, out.reshape(-1))
-
-
-def load(program: Program) -> Driver:
+@functools.cache
+def normal_filler() -> Callable[[np.random.Generator, Array], None]:
+    """For a flat array, the same numbers as `rng.standard_normal(out=out)`, sooner."""
     import numba
 
+    generator = numba.typeof(np.random.default_rng(0))
+    return _from_driver("fill_normal", (generator, numba.float64[::1]))
+
+
+def _tile_rows(program: Program) -> list[int]:
+    """Where each output goes: over the input that it replaces, below the inputs, or nowhere."""
+    below = {row: program.input_size + i for i, row in enumerate(nonzero_rows(program))}
+    rows = below | carried_rows(program)
+    return [rows.get(row, -1) for row in range(len(program.results))]
+
+
+def compile_kernel(program: Program, key: str) -> Any:
+    import numba
+
+    from symgeo.backends.numba_body import tile_loop
+
     signature = numba.void(numba.types.CPointer(numba.float64), numba.int64)
-    decorator = functools.partial(
-        numba.cfunc, signature, error_model="numpy", fastmath={"contract", "arcp"}
-    )
-    kernel = _compile(source(program), "kernel", decorator)
-    loop = _driver_function("drive")
-    rows = np.array(_tile_rows(program), dtype=np.int64)
-    padding = (np.empty((0, 0, 0)),) * (_MAX_PORTS - len(program.inputs))
+    decorator = functools.partial(numba.cfunc, signature, error_model="numpy")
+    loop = tile_loop(program, _tile_rows(program))
+    return _compile(key, _KERNEL, "kernel", decorator, tile_loop=loop)
+
+
+def load(program: Program, key: str) -> Driver:
+    kernel, rows = compile_kernel(program, key), np.array(_tile_rows(program), dtype=np.int64)
+    ports = len(program.inputs)
+    padding = (np.empty((0, 0, 0)),) * (-ports % _PORTS if ports else _PORTS)
+    loop = _drive(ports + len(padding))
+    tile = max(program.input_size, rows.max(initial=0) + 1) + 1, numba_driver.ROW
 
     def drive(job: Job, final: Array, history: Array) -> None:
-        loop(
-            kernel.ctypes,
-            job.inputs + padding,
-            np.array(job.indexed, dtype=np.int64),
-            job.columns,
-            job.steps,
-            rows,
-            np.array(job.recorded, dtype=np.int64),
-            np.empty((program.input_size + len(rows), TILE)),
-            final,
-            history,
-        )
+        inputs = (*job.inputs, *padding)
+        given = inputs, job.indexed, job.columns, job.steps, rows, job.recorded
+        loop(kernel.ctypes, *given, np.empty(tile), final, history)
 
     return drive

@@ -1,13 +1,16 @@
 """The compiled loop that feeds every generated Numba kernel, one tile of lanes at a time.
 
 This file is copied into the disk cache and imported from there, like the kernels themselves.
+Indices are unsigned where a loop should be vectorised, as Numba then skips the test for negatives.
 """
 
 from typing import Any
 
-import numpy as np
+from numpy import uint64
 
-TILE = 64
+WIDTH = 4  # lanes in a vector
+TILE = 128
+ROW = TILE + 8  # rows a power of two apart would compete for the same lines of the cache
 
 
 def drive(
@@ -25,38 +28,47 @@ def drive(
     """`rows` gives the tile's row for each output, or -1 for an output that is always zero."""
     lanes = final.shape[1]
     for start in range(0, lanes, TILE):
-        count = min(TILE, lanes - start)
+        count = TILE if lanes - start > TILE else lanes - start
+        # Lanes tend to come in long runs that read one column. The spare row lists their ends.
+        runs, spare = 0, len(tile) - 1
+        for i in range(1, count + 1 if len(columns) else 0):
+            if i == count or columns[uint64(start + i)] != columns[uint64(start + i - 1)]:
+                tile[spare, runs] = i
+                runs += 1
         for step in range(steps):
-            row = 0
+            top = 0
             for port in range(len(indexed)):
                 array = inputs[port]
-                if step < array.shape[0]:
-                    for part in range(array.shape[1]):
-                        source, into = array[step, part], tile[row + part]
-                        if indexed[port]:
-                            chosen = columns[start:]
-                            for i in range(count):
-                                into[i] = source[np.uint64(chosen[i])]
-                        elif len(source) == 1:
-                            value = source[0]
-                            for i in range(count):
-                                into[i] = value
-                        else:
-                            source = source[start:]
-                            for i in range(count):
-                                into[i] = source[i]
-                row += array.shape[1]
+                _, size, width = array.shape
+                for part in range(size if step < len(array) else 0):
+                    row, source = uint64(top + part), array[step, part]
+                    if width == 1:
+                        value = source[0]
+                        for i in range(ROW):
+                            tile[row, uint64(i)] = value
+                    elif not indexed[port]:
+                        for i in range(count):
+                            tile[row, uint64(i)] = source[uint64(start + i)]
+                    elif 12 * runs > count:
+                        for i in range(count):
+                            tile[row, uint64(i)] = source[uint64(columns[uint64(start + i)])]
+                    else:
+                        first = 0
+                        for run in range(runs):
+                            value, last = source[columns[start + first]], int(tile[spare, run])
+                            for i in range(first, last):
+                                tile[row, uint64(i)] = value
+                            first = last
+                top += size
             kernel(tile.ctypes, count)
             for slot in range(len(recorded)):
-                if rows[recorded[slot]] >= 0:
-                    done, out = tile[rows[recorded[slot]]], history[step, slot, start:]
-                    for i in range(count):
-                        out[i] = done[i]
+                done = rows[recorded[slot]]
+                for i in range(count if done >= 0 else 0):
+                    history[step, slot, uint64(start + i)] = tile[done, uint64(i)]
         for slot in range(len(rows)):
-            if rows[slot] >= 0:
-                done, out = tile[rows[slot]], final[slot, start:]
-                for i in range(count):
-                    out[i] = done[i]
+            done = rows[slot]
+            for i in range(count if done >= 0 else 0):
+                final[slot, uint64(start + i)] = tile[done, uint64(i)]
 
 
 def fill_normal(rng: Any, out: Any) -> None:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from symgeo.backends.job import Array, Driver, Job
+from symgeo.backends.job import Array, Driver, Job, carried_rows, nonzero_rows
 from symgeo.backends.printer import listing
 from symgeo.program.functions import numeric
-from symgeo.program.program import CONSTANT, Program
+from symgeo.program.program import Program
 
 # Wide enough to hide the cost of a call, and narrow enough for temporaries to stay in the cache.
 _SLICE = 8192
@@ -17,19 +17,14 @@ _SLICE = 8192
 _SCALAR_LANES = 4
 
 
-def load(program: Program) -> Driver:
+def load(program: Program, key: str) -> Driver:
     names = [f"x{i}" for i in range(program.input_size)]
     lines, results, used = listing(program, names, recycle=True)
     body = [f"[{', '.join(names)}] = inputs", *lines, f"return [{', '.join(results)}]"]
     namespace: dict[str, Any] = {name: numeric(name) for name in used}
     exec("\n    ".join(["def kernel(inputs):", *body]), namespace)
     kernel = namespace["kernel"]
-    carried = [
-        pair
-        for name, rows in program.output_rows.items()
-        for pair in zip(program.input_rows.get(name, ()), rows, strict=False)
-    ]
-    nonzero = [row for row, result in enumerate(program.results) if result != (0.0, CONSTANT)]
+    carried, nonzero = carried_rows(program), nonzero_rows(program)
     rows = list(program.input_rows.values())
 
     def run(job: Job, lanes: slice | int, final: Array, history: Array) -> None:
@@ -37,15 +32,15 @@ def load(program: Program) -> Driver:
         for step in range(job.steps):
             for span, array, indexed in zip(rows, job.inputs, job.indexed, strict=True):
                 if step < len(array):
-                    if indexed:
+                    if indexed and array.shape[2] != 1:
                         block = array[step].take(job.columns[lanes], axis=1)
                     else:
                         block = array[step, :, 0 if array.shape[2] == 1 else lanes]
                     values[span.start : span.stop] = block
             outputs = kernel(values)
-            for into, row in carried:
+            for row, into in carried.items():
                 values[into] = outputs[row]
-            for slot, row in enumerate(job.recorded):
+            for slot, row in enumerate(job.recorded.tolist()):
                 history[step, slot, lanes] = outputs[row]
         for row in nonzero:
             final[row, lanes] = outputs[row]

@@ -10,14 +10,22 @@ import functools
 import itertools
 import numbers
 import os
+import sys
 import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    CancelledError,
+    Executor,
+    Future,
+    ThreadPoolExecutor,
+    wait,
+)
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from tqdm import tqdm
 
 from symgeo.errors import SymgeoError
 
@@ -25,14 +33,16 @@ Workers: TypeAlias = int | Executor | None
 Result = TypeVar("Result")
 
 _QUEUED_ON_EXECUTOR = 256
-_block = threading.local()
+_MOST_RESENDS = 100
+_PATIENCE = 2.0
 
 
 def check_workers(workers: Workers) -> None:
     counted = isinstance(workers, numbers.Integral) and int(workers) >= 1
-    if not (workers is None or counted or hasattr(workers, "submit")):
+    if not (workers is None or counted or isinstance(workers, Executor)):
         raise SymgeoError(
-            f"workers must be a thread count of at least 1 or an Executor, not {workers!r}."
+            "workers must be a thread count of at least 1, or an Executor such as Dask's "
+            f"client.get_executor(), not {workers!r}."
         )
 
 
@@ -57,11 +67,56 @@ def split(total: int, most: int) -> list[slice]:
     return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
 
 
+class _Lacking(Exception):
+    """A block in another process needs what `args[0]()` gives in the process that sent it."""
+
+
+@dataclass
+class _Block:
+    """One task, as an executor gets it."""
+
+    function: Callable[..., Any]
+    task: tuple[Any, ...]
+    cancelled: threading.Event | None = None
+    supplies: list[Any] = field(default_factory=list)  # unpickling them is what installs them
+    away: bool = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"cancelled": None, "away": True}
+
+    def __dask_tokenize__(self) -> str:
+        """Spares Dask from hashing the task to name it."""
+        return uuid.uuid4().hex
+
+    def __call__(self) -> Any:
+        outer, _thread.block = _thread.block, self
+        try:
+            return _quietly(self.function, self.task)
+        except _Lacking as lacking:
+            return lacking.with_traceback(None)
+        finally:
+            _thread.block = outer
+
+
+class _Thread(threading.local):
+    block: _Block | None = None
+
+
+_thread = _Thread()
+
+
 def stop_if_cancelled() -> None:
     """End a block whose caller was interrupted or has failed."""
-    cancelled = getattr(_block, "cancelled", None)
-    if cancelled is not None and cancelled.is_set():
+    block = _thread.block
+    if block is not None and block.cancelled is not None and block.cancelled.is_set():
         raise CancelledError
+
+
+def ask_sender(supply: Callable[[], Any]) -> None:
+    """If this is a block from another process, have it sent again, with `supply()` made there."""
+    block = _thread.block
+    if block is not None and block.away and len(block.supplies) < _MOST_RESENDS:
+        raise _Lacking(supply)
 
 
 def _quietly(function: Callable[..., Result], task: tuple[Any, ...]) -> Result:
@@ -70,20 +125,17 @@ def _quietly(function: Callable[..., Result], task: tuple[Any, ...]) -> Result:
         return function(*task)
 
 
-def _run_block(
-    function: Callable[..., Result], task: tuple[Any, ...], cancelled: threading.Event | None
-) -> Result:
-    _block.cancelled, _block.running = cancelled, True
-    try:
-        return _quietly(function, task)
-    finally:
-        _block.cancelled, _block.running = None, False
-
-
 @functools.cache
 def _threads(count: int, process: int) -> ThreadPoolExecutor:
     """A pool for each process, because a forked child inherits no threads."""
     return ThreadPoolExecutor(count, thread_name_prefix="symgeo")
+
+
+def cores() -> int:
+    """How many cores this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def run_blocks(
@@ -93,38 +145,66 @@ def run_blocks(
     label: str | None = None,
 ) -> Iterator[Result]:
     """Yield `function(*task)` for each task in order. Long work with a `label` shows progress."""
-    if len(tasks) <= 1 or getattr(_block, "running", False):
-        return (_quietly(function, task) for task in tasks)
-    if workers is None:
-        workers = os.cpu_count() or 1
-    if workers == 1:
-        results = (_quietly(function, task) for task in tasks)
+    results: Iterator[Result] = (_quietly(function, task) for task in tasks)
+    if len(tasks) <= 1 or _thread.block is not None:
+        return results
+    workers = cores() if workers is None else workers
+    if isinstance(workers, Executor):
+        results = _submit(function, tasks, workers, _QUEUED_ON_EXECUTOR)
+    elif workers > 1:
+        results = _submit(function, tasks, _threads(int(workers), os.getpid()), 4 * int(workers))
     else:
-        results = _submit(function, tasks, workers)
+        results = (_Block(function, task)() for task in tasks)
     return iter(progress(results, len(tasks), label)) if label else results
 
 
-def progress(items: Any, total: int, label: str) -> Any:
-    """A bar that appears after two seconds, on a terminal."""
-    return tqdm(items, label, total, delay=2, leave=False, disable=None)
+def progress(items: Iterable[Result], total: int, label: str) -> Iterable[Result]:
+    """The items, with a bar that appears after two seconds in a terminal or a notebook."""
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    if not watched or _thread.block is not None:
+        return items
+    from tqdm import tqdm
+
+    return tqdm(items, label, total, delay=_PATIENCE, leave=False)
 
 
-def _submit(function: Callable[..., Result], tasks: Sequence[tuple[Any, ...]], workers: Any) -> Any:
-    if hasattr(workers, "submit"):
-        executor, window, cancelled = workers, _QUEUED_ON_EXECUTOR, None
-    else:
-        executor, window = _threads(int(workers), os.getpid()), 4 * int(workers)
-        cancelled = threading.Event()
-    queue: deque[Future[Result]] = deque()
+def _submit(
+    function: Callable[..., Result],
+    tasks: Sequence[tuple[Any, ...]],
+    executor: Executor,
+    window: int,
+) -> Iterator[Result]:
+    """Results in order, with at most `window` blocks sent and not yet yielded."""
+    cancelled = threading.Event()
+    supplies: list[Any] = []
+    running: dict[Future[Any], tuple[int, int]] = {}  # the task, and how many supplies it had
+    ready: dict[int, Result] = {}
+
+    def send(index: int) -> None:
+        block = _Block(function, tasks[index], cancelled, supplies.copy())
+        running[executor.submit(block)] = index, len(supplies)
+
+    def collect(future: Future[Any]) -> None:
+        (index, supplied), result = running.pop(future), future.result()
+        if not isinstance(result, _Lacking):
+            ready[index] = result
+            return
+        # Blocks tend to lack the same things, so a later supply has probably met this need.
+        if supplied == len(supplies):
+            supplies.append(result.args[0]())
+        send(index)
+
     try:
-        for task in tasks:
-            queue.append(executor.submit(_run_block, function, task, cancelled))
-            if len(queue) >= window:
-                yield queue.popleft().result()
-        while queue:
-            yield queue.popleft().result()
+        for index in range(min(window, len(tasks))):
+            send(index)
+        for index in range(len(tasks)):
+            while index not in ready:
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    collect(future)
+            if index + window < len(tasks):
+                send(index + window)
+            yield ready.pop(index)
     finally:
-        if cancelled is not None:
-            cancelled.set()
-        for future in queue:
+        cancelled.set()
+        for future in running:
             future.cancel()

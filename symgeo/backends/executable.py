@@ -1,0 +1,93 @@
+"""A program with its drivers, and the choice among them that `backend="auto"` makes."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import json
+import time
+import zlib
+from typing import Any
+
+from symgeo.backends import cache, numba_backend
+from symgeo.backends.job import Array, Driver, Job
+from symgeo.program.program import Program
+
+# What "auto" expects things to cost, in seconds.
+_START = 1.5  # importing Numba and compiling its driver, once in a process
+_COMPILE_KERNEL, _COMPILE_OPERATION = 0.035, 1.2e-4
+_NUMPY_CALL, _NUMPY_LANE = 6e-7, 5e-10
+# Compiled code is kept on disk and used again, so it need only repay this share at first.
+_REPAY = 0.1
+# A single step of fewer operations than this is not worth the trip to a GPU.
+_DEVICE_WORK = 2e8
+
+
+@functools.cache
+def has_numba() -> bool:
+    return importlib.util.find_spec("numba") is not None
+
+
+def pack(program: Program) -> bytes:
+    return zlib.compress(json.dumps(program.to_data()).encode(), 1)
+
+
+class Executable:
+    """A packed program, and the drivers loaded for it so far. A process's users all share it."""
+
+    numpy_seconds_in_process = 0.0
+    numba_started = False
+
+    def __init__(self, packed: bytes) -> None:
+        self._packed, self._key = packed, cache.digest(packed)
+        self._drivers: dict[str, Driver] = {}
+        self._numpy_seconds = 0.0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return executable, (self._packed,)
+
+    @functools.cached_property
+    def program(self) -> Program:
+        return Program.from_data(json.loads(zlib.decompress(self._packed)))
+
+    def run(self, backend: str, job: Job, final: Array, history: Array, repeats: float) -> None:
+        if backend == "cuda" and job.steps == 1:
+            backend = "cuda" if job.lanes * self.program.operations > _DEVICE_WORK else "auto"
+        if backend == "auto":
+            compiled = "numba" in self._drivers or self._worth_compiling(job, repeats)
+            backend = "numba" if compiled else "numpy"
+        drive = self._drivers.get(backend) or self._load(backend)
+        if backend != "numpy":
+            return drive(job, final, history)
+        started = time.thread_time()
+        drive(job, final, history)
+        seconds = time.thread_time() - started
+        self._numpy_seconds += seconds
+        Executable.numpy_seconds_in_process += seconds
+
+    def _load(self, backend: str) -> Driver:
+        module = importlib.import_module(f"symgeo.backends.{backend}_backend")
+        self._drivers[backend] = module.load(self.program, self._key)
+        Executable.numba_started |= backend == "numba"
+        return self._drivers[backend]
+
+    @functools.cached_property
+    def _on_disk(self) -> bool:
+        return numba_backend.is_cached(self._key)
+
+    def _worth_compiling(self, job: Job, repeats: float) -> bool:
+        if not has_numba():
+            return False
+        size = self.program.operations + len(self.program.results)
+        ahead = repeats * job.steps * size * (_NUMPY_CALL + _NUMPY_LANE * job.lanes)
+        if not self.numba_started and self.numpy_seconds_in_process + ahead < _REPAY * _START:
+            return False
+        cost = _COMPILE_KERNEL + _COMPILE_OPERATION * size
+        share = min(1.0, _REPAY * max(1.0, cost))
+        return self._numpy_seconds + ahead > share * cost or self._on_disk
+
+
+@functools.lru_cache(maxsize=2048)
+def executable(packed: bytes) -> Executable:
+    return Executable(packed)
