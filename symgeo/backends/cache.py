@@ -39,10 +39,17 @@ def path(folder: str, key: str) -> Path:
     return directory() / folder / digest(generator_version() + key)
 
 
-def read(file: Path) -> bytes | None:
+def read_bytes(file: Path) -> bytes | None:
     try:
         return file.read_bytes()
     except OSError:
+        return None
+
+
+def read(file: Path) -> str | None:
+    try:
+        return file.read_text("utf-8")
+    except (OSError, UnicodeError):
         return None
 
 
@@ -64,7 +71,7 @@ def remember_bytes(folder: str, key: str, make: Callable[[], bytes]) -> bytes:
     def checksum(data: bytes) -> bytes:
         return digest(file.name.encode() + data).encode()
 
-    stated, _, data = (read(file) or b"").partition(b"\n")
+    stated, _, data = (read_bytes(file) or b"").partition(b"\n")
     if stated != checksum(data):
         data = make()
         write(file, checksum(data) + b"\n" + data)

@@ -33,7 +33,7 @@ def _folder(key: str) -> Path:
 
 
 def is_cached(key: str) -> bool:
-    return cache.read(_folder(key) / "checksum") is not None
+    return cache.read_bytes(_folder(key) / "checksum") is not None
 
 
 def _compile(key: str, text: str, name: str, decorator: Callable[..., Any], **names: Any) -> Any:
@@ -45,7 +45,7 @@ def _compile(key: str, text: str, name: str, decorator: Callable[..., Any], **na
         return sorted(folder.glob("__pycache__/*.nb[ic]"))
 
     def contents() -> bytes:
-        return cache.digest(b"".join(cache.read(file) or b"" for file in files())).encode()
+        return cache.digest(b"".join(cache.read_bytes(file) or b"" for file in files())).encode()
 
     with _compiling:
         module = sys.modules[path.stem] = ModuleType(path.stem)
@@ -54,10 +54,10 @@ def _compile(key: str, text: str, name: str, decorator: Callable[..., Any], **na
         function = getattr(module, name)
         # Numba would run damaged machine code, and damaged pickles can raise anything.
         with contextlib.suppress(Exception):
-            if (stated := cache.read(checksum)) not in (None, contents()):
+            if (stated := cache.read_bytes(checksum)) not in (None, contents()):
                 for file in files():
                     file.unlink(missing_ok=True)
-            if cache.read(path) == text.encode() or cache.write(path, text.encode()):
+            if cache.read_bytes(path) == text.encode() or cache.write(path, text.encode()):
                 compiled = decorator(cache=True)(function)
                 if stated != contents():
                     cache.write(checksum, contents())
