@@ -1,5 +1,6 @@
 """Diffusions on curved spaces, from a SymPy declaration to likelihood inference."""
 
+from symgeo import plots
 from symgeo.declare.catalogue import (
     SE,
     SL,
@@ -24,7 +25,17 @@ from symgeo.declare.latlon import from_latlon, to_latlon
 from symgeo.declare.manifold import Manifold
 from symgeo.declare.processes import BrownianMotion, Diffusion, ito_correction, lie_bracket
 from symgeo.declare.quantity import Quantity
+from symgeo.engines.bridges import bridge, guided_proposals
+from symgeo.engines.centre import (
+    compare_means,
+    diffusion_mean,
+    frechet_mean,
+    likelihood_surface,
+    mean_posterior,
+)
 from symgeo.engines.density import log_density
+from symgeo.engines.guiding.linear import LinearGuide
+from symgeo.engines.impute import impute
 from symgeo.engines.simulate import simulate
 from symgeo.errors import AccuracyWarning, SymgeoError, TooLargeError
 
@@ -47,6 +58,7 @@ __all__ = [
     "Graph",
     "Hyperbolic",
     "LevelSet",
+    "LinearGuide",
     "Manifold",
     "MatrixGroup",
     "PoincareDisc",
@@ -59,9 +71,19 @@ __all__ = [
     "SymgeoError",
     "TooLargeError",
     "Torus",
+    "bridge",
+    "compare_means",
+    "diffusion_mean",
+    "frechet_mean",
     "from_latlon",
+    "guided_proposals",
+    "impute",
     "ito_correction",
     "lie_bracket",
+    "likelihood_surface",
+    "log_density",
+    "mean_posterior",
+    "plots",
     "simulate",
     "to_latlon",
 ]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers, generator, split, streams
+from symgeo.engines import spectral
 from symgeo.engines.guiding.refining import Goal, Refinement
 from symgeo.errors import AccuracyWarning, SymgeoError
 from symgeo.kernels import arrays
@@ -16,9 +18,13 @@ from symgeo.kernels.interface import Kernels, kernels_of
 from symgeo.results.density import Density
 
 PAIRS_A_BLOCK = 2048
-_EFFORT = 6e7
+# The most path-steps for one pair, and what bridges typically cost at the default tolerance.
+_EFFORT, _SECONDS_A_STEP, _SECONDS_A_PAIR = 6e7, 4e-8, 4e-4
+# What it costs even to find out whether the spectral route applies.
+_SECONDS_TO_SURVEY = 0.2
 
 
+@np.errstate(all="ignore")
 def log_density(
     X: Any,
     x: Any,
@@ -31,11 +37,36 @@ def log_density(
     backend: str = "auto",
     workers: Workers = None,
 ) -> Density:
+    """The log density, in the declared volume, of being at y a time t after starting at x.
+
+    Paths are stopped at an edge of the domain that they reach, so near one the density's mass is
+    below 1. Between separate components the density is zero.
+
+    Args:
+        X: An elliptic process, or a manifold for its Brownian motion.
+        x: The start, at time 0. x, y and t broadcast.
+        y: The end.
+        t: The time.
+        tol: The standard error to reach, Monte Carlo and discretisation together.
+        method: "bridge" weighs guided bridges. "spectral" sums the generator's eigenfunctions, on
+            compact curves and surfaces. "auto" takes the latter where it is accurate and cheaper.
+        rng: A seed or a generator.
+        backend: "auto", "numpy", "numba" or "cuda".
+        workers: A thread count or an executor.
+
+    Returns:
+        A Density with `value` and `error`.
+
+    Warns:
+        AccuracyWarning: Some error is still above `tol`.
+    """
     kernels, random = kernels_of(X, backend, workers), generator(rng)
     arrays.choice(method, "method", ("auto", "bridge", "spectral"))
     tol = arrays.positive_number(tol, "tol")
     starts, ends, times, batch = read_pairs(kernels, x, y, t, "log_density")
     value, error = log_densities(kernels, starts, ends, times, 0.0, tol, random, method)
+    if np.isnan(value).any():
+        raise SymgeoError('t is too short for the spectral method to resolve. Use method="bridge".')
     warn_if_short(error, tol)
     return Density(
         X, kernels.leave(ends, batch), value.reshape(batch)[()], error.reshape(batch)[()]
@@ -74,7 +105,7 @@ def warn_if_short(error: Array, tol: float) -> None:
             f"{short.sum()} of {short.size} log densities did not reach an error of {tol:g} with "
             f"the effort allowed. The worst error is {error.max():.2g}.",
             AccuracyWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
 
 
@@ -89,10 +120,47 @@ def log_densities(
     method: str = "auto",
 ) -> tuple[Array, Array]:
     """Each lane's log density from x at `start_time` to y a time t later, and its error."""
-    start = np.broadcast_to(start_time, t.shape)
-    return _by_bridges(
-        kernels, x, y, t, start, tol, rng, _EFFORT * np.clip((0.01 / tol) ** 2, 1, 10)
+    if method == "spectral":
+        return spectral.log_density(kernels, x, y, t, tol)
+    start, effort = (
+        np.broadcast_to(start_time, t.shape),
+        _EFFORT * np.clip((0.01 / tol) ** 2, 1, 10),
     )
+    value, error = np.full(len(t), -np.inf), np.full(len(t), np.inf)
+
+    def improve(estimate: Callable[[Array], tuple[Array, Array]]) -> None:
+        """Try another way on the pairs that are still short of `tol`, and keep what is better."""
+        lanes = np.flatnonzero(~(error <= tol))
+        if lanes.size:
+            new_value, new_error = estimate(lanes)
+            better = (new_error < error[lanes]) | (np.isinf(value[lanes]) & np.isfinite(new_value))
+            value[lanes[better]], error[lanes[better]] = new_value[better], new_error[better]
+
+    def by_bridges(allowed: float) -> None:
+        improve(lambda i: _by_bridges(kernels, x[:, i], y[:, i], t[i], start[i], tol, rng, allowed))
+
+    def by_eigenfunctions(seconds_a_pair: float) -> None:
+        lanes = np.flatnonzero(~(error <= tol))
+        if spectral_pays(kernels, t[lanes], len(lanes), seconds_a_pair):
+            budget = seconds_a_pair * len(lanes)
+            improve(lambda i: spectral.log_density(kernels, x[:, i], y[:, i], t[i], tol, budget))
+
+    if method == "auto" and kernels.dim <= 2:
+        by_eigenfunctions(_SECONDS_A_PAIR * (0.01 / tol) ** 2)
+        by_bridges(effort / 16)
+        by_eigenfunctions(effort * _SECONDS_A_STEP)
+    by_bridges(effort)
+    return value, error
+
+
+def spectral_pays(
+    kernels: Kernels, t: Array, pairs: int, seconds_a_pair: float = _SECONDS_A_PAIR
+) -> bool:
+    """Whether eigenfunctions would serve these pairs sooner than bridges at that cost."""
+    seconds = pairs * seconds_a_pair
+    if kernels.dim > 2 or seconds < _SECONDS_TO_SURVEY:
+        return False
+    return spectral.seconds(kernels, np.median(t), pairs) < seconds
 
 
 def _refine(

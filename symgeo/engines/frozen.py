@@ -12,13 +12,17 @@ import numpy as np
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import split, streams
 from symgeo.engines.density import block_size
-from symgeo.engines.guiding.guides import Guides
+from symgeo.engines.guiding.guides import Guides, arc_guides
+from symgeo.engines.guiding.images import list_legs
+from symgeo.engines.guiding.legs import Legs, even_grid
 from symgeo.engines.guiding.refining import Goal, Plan, Refinement
 from symgeo.engines.guiding.sampling import allocate, lanes_at_once, local_pairs
+from symgeo.engines.guiding.terrain import inspect_terrain
 from symgeo.engines.guiding.weights import Weigher, antithetic, coarsened
 from symgeo.kernels.interface import Kernels
 
 _PILOT, _EFFORT = 16, 1e6
+_ROAMING_VARIANCE = 0.1
 # Beyond this many numbers, noise is drawn again from its seed rather than kept.
 _KEPT_NOISE = 2**24
 
@@ -95,18 +99,41 @@ def _batches(
     return batches
 
 
+def _roaming_plans(
+    kernels: Kernels, goal: Goal, roam: tuple[float, float], *pairs: Array
+) -> list[Plan]:
+    """Arcs, which suit any start, to every image that a start within reach could need."""
+    x, y, t, start = pairs
+    spreads, stretch = roam
+    legs = list_legs(kernels, x, y, t * stretch, start, (np.sqrt(goal.cut) + spreads) ** 2)
+    steps = max(8, 2 * int(np.median(inspect_terrain(kernels, legs, goal.cut).steps)))
+    legs, mix = legs.as_a(Legs, t=t[legs.pair]), np.ones(len(legs))
+    fine, coarse = (
+        arc_guides(kernels, legs, even_grid(m, len(legs)), mix).mixed(mix)
+        for m in (steps, steps // 2)
+    )
+    return [Plan(fine, coarse, np.full(len(t), _ROAMING_VARIANCE / goal.noise**2))]
+
+
 def _plan_block(
     kernels: Kernels,
     goal: Goal,
     rng: np.random.Generator,
     first: int,
     extrapolate: bool,
+    roam: tuple[float, float] | None,
     *pairs: Array,
 ) -> tuple[list[_Batch], Array]:
-    done = Refinement(kernels, goal, rng).run(*pairs)
-    batches = _batches(kernels, done.plans, extrapolate, rng)
-    met = np.where(np.isfinite(done.value), done.foreseen_error, np.inf)
-    return [replace(batch, pairs=batch.pairs + first) for batch in batches], met
+    if roam:
+        plans, error = (
+            _roaming_plans(kernels, goal, roam, *pairs),
+            np.full(len(pairs[2]), goal.noise),
+        )
+    else:
+        done = Refinement(kernels, goal, rng).run(*pairs)
+        plans, error = done.plans, np.where(np.isfinite(done.value), done.foreseen_error, np.inf)
+    batches = _batches(kernels, plans, extrapolate, rng)
+    return [replace(batch, pairs=batch.pairs + first) for batch in batches], error
 
 
 def _evaluate(
@@ -161,6 +188,8 @@ class FrozenBridges:
             estimate from all the pairs below a tenth of its standard error.
         unbiased: Give the log of an unbiased estimate of the discretised density, as a
             pseudo-marginal chain needs, rather than extrapolate from two grids.
+        roam: Serve starts that are up to so many standard deviations of a pair away, and times up
+            to so many times longer, with guides that suit them all but are not tuned.
 
     Attributes:
         error: The expected error of each log density. It is inf where no path joins the pair.
@@ -178,6 +207,7 @@ class FrozenBridges:
         noise: float = 0.03,
         bias: float | None = None,
         unbiased: bool = False,
+        roam: tuple[float, float] | None = None,
     ) -> None:
         self.kernels, self.size = kernels, len(t)
         allowed = min(0.1 / np.sqrt(self.size), 0.02) if bias is None else bias
@@ -192,7 +222,7 @@ class FrozenBridges:
         )
         start, blocks = np.broadcast_to(start_time, t.shape), split(self.size, block_size(kernels))
         tasks = [
-            (kernels, goal, stream, b.start, not unbiased, x[:, b], y[:, b], t[b], start[b])
+            (kernels, goal, stream, b.start, not unbiased, roam, x[:, b], y[:, b], t[b], start[b])
             for b, stream in zip(blocks, streams(rng, len(blocks)), strict=True)
         ]
         batches, errors = zip(*kernels.run(_plan_block, tasks, "bridges"), strict=True)

@@ -14,7 +14,7 @@ from symgeo.backends.parallel import split
 from symgeo.engines.density import block_size
 from symgeo.engines.guiding.action import Routes
 from symgeo.engines.guiding.images import list_legs, rough_distance
-from symgeo.engines.guiding.legs import Legs, graded_grid, least, total
+from symgeo.engines.guiding.legs import Legs, even_grid, least, total
 from symgeo.engines.guiding.search import find_routes, regrid
 from symgeo.engines.guiding.terrain import Terrain, inspect_terrain
 from symgeo.engines.shooting import follow_geodesics
@@ -130,7 +130,7 @@ def _joined(kernels: Kernels, x: Array, y: Array, batch: tuple[int, ...]) -> Arr
     if not found.all():
         raise SymgeoError(
             f"no geodesic was found from x to {arrays.describe_row('y', batch, int(found.argmin()))}"
-            ". The points lie on separate components, or the shortest way runs along an edge."
+            ". The points lie on separate components, or the shortest way runs along an edge or round too sharp a bend."
         )
     return v
 
@@ -178,7 +178,7 @@ def _log_block(kernels: Kernels, x: Array, y: Array) -> Array:
         direct[direct] = total(some.pair, np.isnan(found[0])) == 0
     if not direct.all():
         rest = Terrain(*(part[~direct] for part in terrain))
-        for routes in find_routes(kernels, legs.take(~direct), rest, _CUT):
+        for routes in find_routes(kernels, legs.take(~direct), rest, _CUT).routes:
             routes = routes.take(routes.length <= 1.03 * least(routes.pair, routes.length))
             consider(routes, _polish(kernels, routes))
     return kernels("whitening")(x=x, v=best).plain
@@ -207,7 +207,7 @@ def _polish(kernels: Kernels, routes: Routes) -> Array:
         last = 4 * routes.steps >= _FINEST
         routes, index = routes.take(~landed), index[~landed]
         routes = regrid(
-            kernels, routes, graded_grid(min(4 * routes.steps, _FINEST), len(routes)), exact=True
+            kernels, routes, even_grid(min(4 * routes.steps, _FINEST), len(routes)), exact=True
         )
 
 

@@ -13,7 +13,8 @@ import numpy as np
 
 from symgeo.geometry.dynamics import Dynamics
 from symgeo.geometry.frames import Frame
-from symgeo.geometry.nearby import TINY, Nearby, with_length
+from symgeo.geometry.nearby import TINY, with_length
+from symgeo.geometry.riemannian import Geometry
 from symgeo.program.functions import absolute, log, maximum, minimum, sqrt
 from symgeo.program.graph import Tensor, identity, is_zero, tensor
 from symgeo.program.linalg import Factored, dot
@@ -53,22 +54,38 @@ def _route(process: Dynamics, inputs: Inputs, x: Tensor, variance: Any, share: A
     return w * _focusing(whole, ricci, geometry.dim, variance * (1 - share) / share, 0.5)
 
 
+def _rough_log(
+    process: Dynamics, x: Tensor, y: Tensor
+) -> list[tuple[Geometry, slice, Tensor, Any]]:
+    """For each factor of the space: its components, a white guess at Log, and its arc's angle."""
+    whole = [(process.nearby, slice(None), slice(None))]
+    parts = []
+    for nearby, p, c in process.nearby.factors or whole:
+        geometry = nearby.geometry
+        if type(geometry.frame) is Frame and not geometry.constrained:
+            w, angle = nearby.log(x[p], y[p]), 0.0  # in a chart this is safe at any distance
+        else:
+            v, angle = nearby.heading(x[p], y[p])
+            w = geometry.whiten(x[p], v)
+        parts.append((geometry, c, w, angle))
+    return parts
+
+
+@recipe
+def rough_log(process: Dynamics, inputs: Inputs) -> Outputs:
+    x, y = inputs("x", process.geometry.size), inputs("y", process.geometry.size)
+    return {"white": np.concatenate([w for _, _, w, _ in _rough_log(process, x, y)])}
+
+
 def _arc(process: Dynamics, inputs: Inputs, x: Tensor, variance: Any, share: Any) -> Tensor:
     """Along the circular arc to the aim, slowed where going round the other way competes."""
-    geometry, aim = process.geometry, inputs("node", process.geometry.size)
-    to_go = variance * (1 - share) / (share + 1e-30)
-    whole = [(process.nearby, slice(None), slice(None))]
-    factors: list[tuple[Nearby, slice, slice]] = process.nearby.factors or whole
-    headings = [nearby.heading(x[p], aim[p]) for nearby, p, _ in factors]
-    w = geometry.whiten(x, np.concatenate([v for v, _ in headings]))
-    for nearby, p, c in factors:
-        if type(nearby.geometry.frame) is Frame and not nearby.geometry.constrained:
-            w[c] = nearby.log(x[p], aim[p])  # in a chart the short Log is safe at any distance
-    ricci = process.curvature.white_ricci(x, w)
-    for (nearby, _, c), (_, angle) in zip(factors, headings, strict=True):
+    parts = _rough_log(process, x, inputs("node", process.geometry.size))
+    w = np.concatenate([w for _, _, w, _ in parts])
+    ricci, to_go = process.curvature.white_ricci(x, w), variance * (1 - share) / (share + 1e-30)
+    for geometry, c, _, angle in parts:
         half_turns = minimum(angle * (2 / math.pi), 0.999) + 1e-3
         most = 0.5 if is_zero(angle) else minimum(half_turns**2, 0.9999)
-        factor = _focusing(w[c], ricci[c], nearby.geometry.dim, to_go, most)
+        factor = _focusing(w[c], ricci[c], geometry.dim, to_go, most)
         if not is_zero(angle):
             # The log odds of the two ways round a circle, squashed like a tanh.
             odds = dot(w[c], w[c]) * (1 - half_turns) / (half_turns**2 * (to_go + TINY))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from symgeo import plots
 from symgeo.backends.job import Array
 
 
@@ -24,3 +25,32 @@ class Density:
             return f"Density(log p = {self.value:.5g} ± {self.error:.2g})"
         worst = np.max(self.error, initial=0)
         return f"Density(log p of shape {self.value.shape}, with errors up to {worst:.2g})"
+
+    def plot(self, ax: Any = None) -> Any:
+        """The log density over the end points."""
+        return plots.field(self.process, self.points, self.value, "log density", ax)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class LikelihoodSurface:
+    """A sample's log-likelihood, with its standard `error`, for a centre at each of `points`."""
+
+    process: Any
+    points: Array
+    log_likelihood: Array
+    error: Array
+
+    @property
+    def best(self) -> Array:
+        """The point with the greatest likelihood."""
+        return self.points[
+            np.unravel_index(self.log_likelihood.argmax(), self.log_likelihood.shape)
+        ]
+
+    def __repr__(self) -> str:
+        greatest = self.log_likelihood.max(initial=-np.inf)
+        return f"LikelihoodSurface({self.log_likelihood.size} centres, at most {greatest:.2f})"
+
+    def plot(self, ax: Any = None) -> Any:
+        """The log-likelihood over the centres."""
+        return plots.field(self.process, self.points, self.log_likelihood, "log-likelihood", ax)

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 
+from symgeo import plots
 from symgeo.backends.job import Array
 
 
@@ -22,6 +24,10 @@ class Trajectories:
     def end(self) -> Array:
         """The last point of each path."""
         return np.take(self.points, -1, axis=-1 - len(self.process.point_shape))
+
+    def plot(self, ax: Any = None) -> Any:
+        """The paths on the manifold."""
+        return plots.paths(self.process, self.times, self.points, ax)
 
     def _describe(self) -> str:
         return ""
@@ -45,3 +51,43 @@ class Paths(Trajectories):
     def _describe(self) -> str:
         stopped = f", {self.exited.sum()} exited" if self.exited.any() else ""
         return f", {self.steps} {self.method} steps{stopped}"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Bridges(Trajectories):
+    """Unweighted draws of a process given both its ends.
+
+    `acceptance` is the share of the proposals that were kept.
+    """
+
+    acceptance: float
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Proposals(Trajectories):
+    """Guided paths. The mean of exp(`log_weights`), over the paths, estimates the density."""
+
+    log_weights: Array
+
+    @property
+    def log_density(self) -> Any:
+        """The log of that mean, which is p̃·E[ψ] of Corstanje's (5.2)."""
+        return scipy.special.logsumexp(self.log_weights, axis=-1) - np.log(
+            self.log_weights.shape[-1]
+        )
+
+    @property
+    def ess(self) -> Any:
+        """The effective number of paths, (Σw)² / Σw²."""
+        first, second = (scipy.special.logsumexp(k * self.log_weights, axis=-1) for k in (1, 2))
+        return np.exp(2 * first - np.maximum(second, -1e300))
+
+    def _describe(self) -> str:
+        return f", effective size {np.min(self.ess, initial=np.inf):.0f}"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Imputed(Trajectories):
+    """Draws at chosen times, given observations. A forecast in `exited` has met an edge."""
+
+    exited: Array

@@ -19,9 +19,8 @@ from symgeo.kernels.interface import Kernels
 
 _ITERATIONS, _BACKTRACKS = 100, 3
 _PROBE = 1e-5
-import os
-
-SETTLED = float(os.environ.get("SETTLED", 0.01))
+# A guide is content when the action can fall by no more than this.
+_SETTLED = 0.1
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,9 @@ def lanes(nodes: Array) -> Array:
 
 def stacked(columns: Array, paths: int) -> Array:
     """The inverse of `lanes`."""
-    return columns.reshape(len(columns), -1, paths).transpose(1, 0, 2)
+    return columns.reshape(len(columns), columns.shape[1] // max(paths, 1), paths).transpose(
+        1, 0, 2
+    )
 
 
 def first_node(kernels: Kernels, x: Array, start: Array, half_step: Array) -> Array:
@@ -204,7 +205,7 @@ def relax(kernels: Kernels, paths: Paths, exact: bool = False) -> Routes:
 
     A broken path gets an infinite action.
     """
-    tol = 1e-9 if exact else SETTLED
+    tol = 1e-9 if exact else _SETTLED
     finished, order = [], []
     index, damping = np.arange(len(paths)), np.zeros(len(paths))
     for iteration in range(_ITERATIONS):

@@ -74,13 +74,5 @@ def clock(grid: Array) -> Array:
     return np.stack([lengths, times[:-1], np.diff(times, axis=0)], axis=1)
 
 
-def graded_grid(steps: int, columns: int) -> Array:
-    """Fractions of the time, closer at the ends, where bridges change fastest."""
-    even = np.linspace(0, 1, steps + 1)
-    grid = even - GRADING * np.sin(2 * np.pi * even) / (2 * np.pi)
-    return np.repeat(grid[:, None], columns, axis=1)
-
-
-import os
-
-GRADING = float(os.environ.get("GRADING", 0.5))
+def even_grid(steps: int, columns: int) -> Array:
+    return np.repeat(np.linspace(0, 1, steps + 1)[:, None], columns, axis=1)

@@ -6,7 +6,7 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.engines.guiding.guides import Guides, arc_guides
-from symgeo.engines.guiding.legs import Legs, graded_grid, greatest, total
+from symgeo.engines.guiding.legs import Legs, even_grid, greatest, total
 from symgeo.engines.guiding.weights import Weigher, antithetic
 from symgeo.kernels.interface import Kernels
 
@@ -24,7 +24,7 @@ def one_step(kernels: Kernels, legs: Legs, tol: float) -> tuple[Guides, Array, A
     legs = legs.take(greatest(legs.pair, np.nan_to_num(turning, nan=np.inf)) < _TURNING)
     count, k = len(legs), kernels.components
     single, double = (
-        arc_guides(kernels, legs, graded_grid(m, count), np.ones(count)) for m in (1, 2)
+        arc_guides(kernels, legs, even_grid(m, count), np.ones(count)) for m in (1, 2)
     )
     if not count:
         return single, np.zeros(0), np.zeros(0)

@@ -10,7 +10,7 @@ import numpy as np
 from symgeo.backends.job import Array
 from symgeo.engines.guiding.guides import Guides, arc_guides, mixture, on_grid
 from symgeo.engines.guiding.images import list_legs
-from symgeo.engines.guiding.legs import Legs, graded_grid, least, total
+from symgeo.engines.guiding.legs import Legs, even_grid, least, total
 from symgeo.engines.guiding.one_step import one_step
 from symgeo.engines.guiding.sampling import Tally, local_pairs, sample_round
 from symgeo.engines.guiding.search import find_routes
@@ -116,11 +116,14 @@ class Refinement:
             2 * self.kernels.speed * legs.t
         )
         mix = np.exp(-0.6 * np.clip(np.nan_to_num(energy - least(legs.pair, energy)), 0, 30))
-        coarse = arc_guides(self.kernels, legs, graded_grid(steps, len(legs)), mix).mixed(mix)
+        coarse = arc_guides(self.kernels, legs, even_grid(steps, len(legs)), mix).mixed(mix)
         self._start(coarse, self.goal.pilot, tentative=True)
 
     def _try_routes(self, legs: Legs, terrain: Terrain) -> None:
-        for routes in find_routes(self.kernels, legs, terrain, self.goal.cut):
+        search = find_routes(self.kernels, legs, terrain, self.goal.cut)
+        self.error[legs.pair] = 0
+        self.value[legs.pair], self.error[search.unresolved] = -np.inf, np.inf
+        for routes in search.routes:
             defended = routes.focused | np.isin(routes.leg, legs.leg[~terrain.simple])
             coarse = mixture(self.kernels, routes, self.goal.cut, defended)
             self._start(coarse, self.goal.pilot * (_MIXTURE_PILOT if defended.any() else 1))
@@ -131,7 +134,7 @@ class Refinement:
         self._queue.append(self._finer(work))
 
     def _finer(self, work: _Work) -> _Work:
-        grid = graded_grid(2 * work.fine.steps, len(work.fine))
+        grid = even_grid(2 * work.fine.steps, len(work.fine))
         return replace(
             work, fine=on_grid(self.kernels, work.fine, grid), coarse=work.fine, tally=None
         )

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from symgeo.backends.job import Array
+from symgeo.backends.parallel import split
 from symgeo.engines.guiding.action import Paths, Routes, lanes, node_times, relax, resample
-from symgeo.engines.guiding.legs import Legs, clock, graded_grid, greatest
+from symgeo.engines.guiding.legs import Legs, clock, even_grid, greatest, total
 from symgeo.engines.guiding.terrain import MAX_STEPS, Terrain
+from symgeo.engines.shooting import follow_geodesics
 from symgeo.kernels.interface import Kernels
 
-
-_MOST_ROUTES = 8
+_MOST_ROUTES, _FAN, _WALKED_AT_ONCE = 8, 128, 2**22
 # A step that turns by more is halved, and one that turns by far more passes through the surface.
 _TURNING, _BROKEN = 1.0, 50.0
 # For each attempt: the directions to set out in, how far in units of the reach, and the strides.
@@ -24,38 +26,56 @@ _ATTEMPTS = (
 )
 
 
-def find_routes(kernels: Kernels, legs: Legs, terrain: Terrain, cut: float) -> list[Routes]:
-    """Distinct routes within exp(−cut) of their pair's best, in groups of equal step count.
+class Search(NamedTuple):
+    routes: list[Routes]  # in groups of equal step count
+    unresolved: Array  # the pairs with no route, though some path does join their points
 
-    A pair that is missing has no path between its points that could be found.
-    """
+
+def find_routes(kernels: Kernels, legs: Legs, terrain: Terrain, cut: float) -> Search:
+    """Distinct routes within exp(−cut) of their pair's best. Separated pairs get none."""
     found: list[Routes] = []
     pending = np.ones(len(legs), dtype=bool)
     for attempt, (directions, lengths, strides) in enumerate(_ATTEMPTS):
-        for steps in np.unique(terrain.steps[pending]):
-            chosen = pending & (terrain.steps == steps)
-            bent = (~terrain.simple[chosen] | (attempt > 0)) & (kernels.size > 1)
-            starts = _starts(
-                kernels,
-                legs.take(chosen),
-                terrain.reach[chosen] * bent,
-                directions,
-                lengths,
-                strides,
+        reach = terrain.reach * (~terrain.simple | (attempt > 0)) * (kernels.size > 1)
+        # Whole pairs go together, and few enough of them for their walks to fit in memory.
+        load = np.cumsum(pending * (1 + directions * (reach > 0)) * strides * kernels.size)
+        levels = np.stack([terrain.steps, greatest(legs.pair, load) // _WALKED_AT_ONCE])
+        for level in np.unique(levels[:, pending], axis=1).T:
+            chosen = pending & (levels == level[:, None]).all(axis=0)
+            some = legs.take(chosen)
+            walkers, nodes, marks = _starts(
+                kernels, some, reach[chosen], directions, lengths, strides
             )
-            steps = min(max(steps, 4 * 4**attempt if bent.any() else 2), MAX_STEPS // 4)
-            if len(starts[0]):
-                paths = resample(kernels, *starts, graded_grid(steps, len(starts[0])))
+            steps = int(min(max(level[0], 4 * 4**attempt * reach[chosen].any()), MAX_STEPS // 4))
+            if len(walkers):
+                paths = resample(kernels, walkers, nodes, marks, even_grid(steps, len(walkers)))
                 if kernels.has_drift:
-                    paths = Paths.join(
-                        [paths, _along_drift(kernels, legs.take(chosen & ~terrain.simple), steps)]
-                    )
+                    riding = ~terrain.simple[chosen] & np.isin(some.leg, walkers.leg)
+                    paths = Paths.join([paths, _along_drift(kernels, some.take(riding), steps)])
                 found += _resolve(kernels, paths, cut)
         for routes in found:
             pending &= ~np.isin(legs.pair, routes.pair)
-        if not pending.any() or kernels.size == 1:
+        if attempt == 0 and pending.any():
+            pending[pending] = _connected(kernels, legs.take(pending), terrain.reach[pending])
+        if not pending.any():
             break
-    return found
+    return Search(found, np.unique(legs.pair[pending]))
+
+
+def _connected(kernels: Kernels, legs: Legs, reach: Array) -> Array:
+    """Whether any of a fan of true geodesics from x ends where a straight walk gets to y."""
+    joined = np.zeros(len(legs), dtype=bool)
+    for block in split(len(legs), 256):
+        some, lengths = legs.take(block), np.resize(np.append(0, 2.0 ** np.arange(-2, 6)), _FAN)
+        bending = kernels("roughness")(x=some.x, w=np.arange(1, kernels.components + 1)).bending
+        lengths = np.fmin(np.outer(reach[block], lengths), (8 / np.sqrt(bending))[:, None]).ravel()
+        fan = some.take(np.repeat(np.arange(len(some)), _FAN))
+        v = kernels("whitening")(x=fan.x, v=_directions(kernels, some.x, _FAN) * lengths).plain
+        fan = fan.as_a(Legs, x=follow_geodesics(kernels, fan.x, v, tol=1e-5)[0])
+        joined[block] = np.isin(
+            some.leg, _starts(kernels, fan, np.zeros(len(fan)), 0, (), 48)[0].leg
+        )
+    return total(legs.pair, joined) > 0
 
 
 def regrid(kernels: Kernels, routes: Paths, grid: Array, exact: bool = False) -> Routes:
@@ -83,7 +103,7 @@ def _resolve(kernels: Kernels, paths: Paths, cut: float) -> Iterator[Routes]:
         if not rough.any() or 4 * routes.steps > MAX_STEPS:
             return
         routes = routes.take(rough)
-        routes = regrid(kernels, routes, graded_grid(2 * routes.steps, len(routes)))
+        routes = regrid(kernels, routes, even_grid(2 * routes.steps, len(routes)))
 
 
 def _distinct(kernels: Kernels, routes: Routes, score: Array) -> Routes:
@@ -172,7 +192,7 @@ def flow_back(kernels: Kernels, legs: Legs, grid: Array) -> tuple[Array, Array]:
 
 def _along_drift(kernels: Kernels, legs: Legs, steps: int) -> Paths:
     """Paths that ride the drift, and meanwhile close the gap to its path that ends at y."""
-    grid = graded_grid(steps, len(legs))
+    grid = even_grid(steps, len(legs))
     aims = flow_back(kernels, legs, grid)[0]
     h, time, back = clock(grid).transpose(1, 0, 2)
     x = kernels("flow")(x=legs.x, time=legs.start, duration=legs.t * h[0] / 2, growth=0).x

@@ -1,0 +1,38 @@
+"""A two-sample test for equal centres."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.errors import SymgeoError
+from symgeo.results.mean import Comparison, DiffusionMean, hotelling
+
+
+def compare_means(a: DiffusionMean, b: DiffusionMean) -> Comparison:
+    """Test whether two independent samples have the same diffusion mean.
+
+    The statistic is δᵀ(Cₐ + C_b)⁻¹δ, where δ is the Log from one mean to the other and the
+    sandwich covariance C_b is carried along it. Its law is taken as Hotelling's, with Nel and van
+    der Merwe's degrees of freedom.
+    """
+    if not isinstance(a, DiffusionMean) or not isinstance(b, DiffusionMean):
+        raise SymgeoError("compare_means takes two results of diffusion_mean.")
+    first, second = (result.process.manifold.kernels for result in (a, b))
+    if (first.model, first.layout, *first.params) != (second.model, second.layout, *second.params):
+        raise SymgeoError("the two means lie on different manifolds.")
+    if not (a.converged and b.converged):
+        raise SymgeoError(
+            "one of the samples does not determine a centre, so there is nothing to compare."
+        )
+    gap = a.coordinates(b.mean)
+    turn = a.components(a.process.manifold.transport(b.mean, a.mean, b.frame))
+    parts = a.covariance, turn.T @ b.covariance @ turn
+    statistic = float(gap @ np.linalg.pinv(sum(parts), hermitian=True) @ gap)
+
+    def size(matrix: Array) -> float:
+        return float(np.trace(matrix @ matrix) + np.trace(matrix) ** 2)
+
+    spread = size(parts[0]) / a.degrees_of_freedom + size(parts[1]) / b.degrees_of_freedom
+    law = hotelling(len(gap), size(parts[0] + parts[1]) / spread if spread else np.inf)
+    return Comparison(a, b, statistic, float(law.sf(statistic)))

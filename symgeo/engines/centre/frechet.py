@@ -1,0 +1,83 @@
+"""The Fréchet mean."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.backends.parallel import Workers, generator
+from symgeo.engines.centre.sample import Sample, distinct, read_sample, rough_centres
+from symgeo.engines.geodesics import logarithm
+from symgeo.engines.shooting import follow_geodesics
+from symgeo.errors import AccuracyWarning, SymgeoError
+from symgeo.kernels.interface import Kernels, kernels_of
+
+_RIVALS, _ITERATIONS, _TOLERANCE = 4, 100, 1e-9
+
+
+@np.errstate(all="ignore")
+def frechet_mean(
+    M: Any,
+    data: Any,
+    weights: Any = None,
+    *,
+    rng: Any = None,
+    backend: str = "auto",
+    workers: Workers = None,
+) -> Array:
+    """The point that minimises Σ wᵢ·distance(point, dataᵢ)²: the diffusion mean as t → 0.
+
+    It warns where a second point does as well. No random numbers are used.
+    """
+    geometry = kernels_of(M, backend, workers).brownian()
+    generator(rng)
+    sample = read_sample(geometry, data, weights)
+    starts, rough = rough_centres(geometry, sample, apart=0.05)
+    starts = starts[:, rough <= 1.5 * rough[0]][:, :_RIVALS]
+    points, costs = map(
+        np.array, zip(*(_descend(geometry, sample, x[:, None]) for x in starts.T), strict=True)
+    )
+    points = np.concatenate(points, axis=1)
+    order = distinct(geometry, points, costs, 1e-3 * np.sqrt(costs.min()))
+    if len(order) > 1 and costs[order[1]] < costs[order[0]] * (1 + 1e-9):
+        message = "the data do not determine a Fréchet mean: other points are just as central."
+        warnings.warn(message, AccuracyWarning, stacklevel=3)
+    return geometry.leave(points[:, order[:1]], ())
+
+
+def _descend(geometry: Kernels, sample: Sample, x: Array) -> tuple[Array, float]:
+    """Gradient descent with Barzilai and Borwein's step, from the exact Log."""
+    shares = sample.weights / sample.total
+
+    def pull(x: Array) -> tuple[Array, float]:
+        starts = np.broadcast_to(x, sample.points.shape)
+        logs = geometry("whitening")(x=starts, v=logarithm(geometry, starts, sample.points)).white
+        return logs @ shares[:, None], float((logs**2).sum(axis=0) @ shares)
+
+    (force, cost), length = pull(x), 1.0
+    if not np.isfinite(cost):
+        raise SymgeoError("no geodesic joins some of the points: they lie on separate components.")
+    for _ in range(_ITERATIONS):
+        size = float(np.linalg.norm(force))
+        if size * min(length, 1) <= _TOLERANCE * np.sqrt(cost) + 1e-15:
+            break
+        trial, arriving = follow_geodesics(
+            geometry, x, geometry("whitening")(x=x, v=length * force).plain
+        )
+        trial_force, trial_cost = pull(trial) if np.isfinite(trial).all() else (force, np.inf)
+        if not trial_cost <= cost * (1 + _TOLERANCE):
+            length /= 4
+            continue
+        left = float(np.vdot(trial_force, geometry("whitening")(x=trial, v=arriving).white)) / (
+            length * size**2
+        )
+        x, force, cost, length = (
+            trial,
+            trial_force,
+            trial_cost,
+            length / float(np.clip(1 - left, 0.2, 20)),
+        )
+    return x, cost

@@ -1,0 +1,193 @@
+"""The likelihood of a centre and a time, near one point, and the climb to its maximum."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.engines.centre.sample import Sample
+from symgeo.engines.frozen import FrozenBridges
+from symgeo.engines.shooting import follow_geodesics
+from symgeo.errors import SymgeoError
+from symgeo.kernels.interface import Kernels
+
+# Lengths here are in units of the spread of one observation, and times are in logarithms.
+_DIFFERENCE, _LONGEST_STEP, _REBUILD = 0.04, 0.7, 0.35
+_NOISE = 0.025
+_NEWTON_STEPS, _ASCENT_STEPS = 40, 1000
+# A time this many times the first guess is on its way to infinity.
+_RUNAWAY = 12.0
+_VALUES_AT_ONCE = 2**22
+
+
+def noise_rate(kernels: Kernels, x: Array) -> float:
+    """The variance that the noise adds per unit time and dimension, in the declared metric."""
+    if not kernels.model.has_own_metric:
+        return kernels.speed
+    noise = kernels("coefficients")(x=x[:, 0], draws=np.eye(kernels.noise_size)).noise
+    return float((noise**2).sum() / kernels.dim)
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """The log-likelihood to second order: in the frame's directions, then in log t if it is free."""
+
+    x: Array
+    t: float
+    frame: Array  # white vectors in columns
+    units: Array  # the length, or the change in log t, that counts as one in what follows
+    value: float
+    error: float
+    gradient: Array
+    information: Array
+    score_products: Array
+
+
+@dataclass(frozen=True)
+class Summit:
+    expansion: Expansion
+    converged: bool
+    trace: Array  # the iterates, as columns
+    times: Array
+
+
+class Likelihood:
+    """Builds frozen bridges from the centre to the data, and again after a long move."""
+
+    def __init__(
+        self, kernels: Kernels, sample: Sample, free_time: bool, rng: np.random.Generator
+    ) -> None:
+        self.kernels, self.geometry = kernels, kernels.brownian()
+        self.sample, self.free_time, self.rng = sample, free_time, rng
+        self._bridges: FrozenBridges | None = None
+        self._built_for, self._moved, self._efficiency = 0.0, 0.0, 1.0
+
+    def _build(self, x: Array, t: float) -> FrozenBridges:
+        points, weights = self.sample
+        # Where the data say little, Monte Carlo error must be smaller still.
+        noise = _NOISE * float(np.clip(np.sqrt(self._efficiency), 0.4, 1))
+        # A point that stands for many repeats its Monte Carlo error as often.
+        noise /= np.sqrt(max((weights**2).sum() / weights.sum(), 1.0))
+        bias = min(0.1 / np.sqrt(max(self.sample.total, len(weights))), 0.02)
+        starts, times = np.broadcast_to(x, points.shape), np.full(len(weights), t)
+        bridges = FrozenBridges(
+            self.kernels, starts, points, times, rng=self.rng, noise=max(noise, 0.004), bias=bias
+        )
+        if not np.isfinite(bridges.error).all():
+            raise SymgeoError(
+                f"no path was found from the centre to point {int(np.isfinite(bridges.error).argmin())} "
+                "of the data. Points on separate components have no common centre."
+            )
+        self._built_for, self._moved = t, 0.0
+        return bridges
+
+    def expand(self, x: Array, t: float, second_order: bool = True) -> Expansion:
+        """By central differences, all in one batch."""
+        geometry, weights = self.geometry, self.sample.weights
+        if self._bridges is None or self._moved > _REBUILD:
+            self._bridges = self._build(x, t)
+        dim, size = geometry.dim, geometry.dim + self.free_time
+        spread = np.sqrt(noise_rate(self.kernels, x) * t)
+        # Over a long time the manifold's own size, not the noise's, limits a difference.
+        bending = geometry("roughness")(x=x[:, 0], w=np.eye(geometry.components)).bending.max()
+        units = np.where(
+            np.arange(size) < dim, spread / np.fmax(1, spread * np.sqrt(bending) / 2), 1.0
+        )
+        pairs = np.array(
+            list(itertools.combinations(range(size), 2)) if second_order else [], dtype=int
+        ).reshape(-1, 2)
+        axes = np.concatenate([np.eye(size), np.eye(size)[pairs].sum(axis=1)])
+        offsets = (np.concatenate([np.zeros((1, size)), axes, -axes]) * _DIFFERENCE * units).T
+        frame = geometry.tangent_frames(x)[0]
+        starts = geometry("shift")(x=x[:, 0], w=frame @ offsets[:dim]).x
+        stretch = t / self._built_for * np.exp(offsets[dim:].sum(axis=0))
+        totals, scores = np.zeros(len(stretch)), np.zeros((size, len(weights)))
+        signs = np.sign(offsets) * (np.count_nonzero(offsets, axis=0) == 1) / (2 * _DIFFERENCE)
+        for some in np.array_split(
+            np.arange(len(stretch)), -(-len(stretch) * len(weights) // _VALUES_AT_ONCE)
+        ):
+            values = self._bridges.log_densities(x=starts[:, some], stretch=stretch[some])
+            totals[some] = values @ weights
+            scores += signs[:, some] @ values
+        if not np.isfinite(totals).all():
+            raise SymgeoError(
+                "the likelihood is not finite here: the centre has run into an edge of the domain."
+            )
+        bends = (2 * totals[0] - totals[1:].reshape(2, -1).sum(axis=0)) / _DIFFERENCE**2
+        information = np.diag(bends[:size])
+        information[pairs[:, 0], pairs[:, 1]] = (bends[size:] - bends[pairs].sum(axis=1)) / 2
+        information = information + np.triu(information, 1).T
+        self._efficiency = abs(np.trace(information[:dim, :dim])) / (dim * self.sample.total)
+        error = float(np.linalg.norm(self._bridges.error * weights))
+        products = (scores * weights) @ scores.T
+        return Expansion(
+            x, t, frame, units, float(totals[0]), error, scores @ weights, information, products
+        )
+
+    def moved(self, at: Expansion, step: Array, method: str) -> tuple[Array, float]:
+        """The centre and the time after `step`, shortened until the centre is in the domain."""
+        geometry, dim = self.geometry, self.geometry.dim
+        while True:
+            w = at.frame @ (step * at.units)[:dim, None]
+            v = geometry("whitening")(x=at.x, v=w).plain
+            if method == "exp-ascent":
+                x = follow_geodesics(geometry, at.x, v)[0]
+            elif method == "projected-ascent":
+                x = geometry.settle(geometry("move")(x=at.x, v=v).x)
+            else:
+                x = geometry.settle(geometry("shift")(x=at.x, w=w).x)
+            if geometry.is_valid(x).all():
+                self._moved += float(np.linalg.norm(step))
+                return x, at.t * float(np.exp(step[dim:].sum()))
+            step = step / 2
+
+    def climb(
+        self, x: Array, t: float, method: str = "auto", step_size: float | None = None
+    ) -> Summit:
+        """Newton's method, or gradient ascent with a fixed step (Corstanje's Algorithms 3 and 4)."""
+        newton, first_t, total = method == "auto", t, self.sample.total
+        dim, trace, times = self.geometry.dim, [x], [t]
+        self._bridges, converged, caution, last = None, False, 1.0, None
+        for _ in range(_NEWTON_STEPS if newton else _ASCENT_STEPS):
+            at = self.expand(x, t, second_order=newton)
+            if newton:
+                values, vectors = np.linalg.eigh(at.information)
+                step = vectors @ (
+                    vectors.T @ at.gradient / np.maximum(np.abs(values), 1e-3 * total)
+                )
+                converged = bool(step @ at.gradient < 0.1 and np.linalg.norm(step) < 0.05)
+            else:
+                rate = 0.5 / total if step_size is None else step_size / at.units[0] ** 2
+                step = at.gradient * np.where(
+                    np.arange(len(at.units)) < dim, rate, 1 / (total * dim)
+                )
+                converged = bool(np.linalg.norm(at.gradient) < 1e-3 * np.sqrt(total))
+            heading = np.concatenate([at.frame @ step[:dim], step[dim:]])
+            if last is not None and step_size is None and last @ heading < -0.7 * last @ last:
+                caution /= 2  # it is swinging from side to side
+            last = heading
+            step = step * min(
+                1 if converged else caution, _LONGEST_STEP / (np.linalg.norm(step) + 1e-300)
+            )
+            x, t = self.moved(at, step, method)
+            trace.append(x)
+            times.append(t)
+            if converged or t > _RUNAWAY * first_t * (1 if not self.kernels.has_drift else 100):
+                break
+        at = self._last_step(at, x, t, step) if newton and converged else self.expand(x, t)
+        converged &= bool(np.linalg.eigvalsh(at.information)[0] > 0)
+        return Summit(at, converged, np.concatenate(trace, axis=1), np.array(times))
+
+    def _last_step(self, at: Expansion, x: Array, t: float, step: Array) -> Expansion:
+        """The expansion after a step too short to change its second-order terms."""
+        carried = self.geometry("whitening")(x=x[:, 0], v=at.frame).white_tangent
+        left, _, right = np.linalg.svd(carried, full_matrices=False)
+        units = at.units * np.where(np.arange(len(step)) < self.geometry.dim, np.sqrt(t / at.t), 1)
+        products = at.score_products - np.outer(at.gradient, at.gradient) / self.sample.total
+        value = at.value + float(step @ at.gradient) / 2
+        return Expansion(
+            x, t, left @ right, units, value, at.error, 0 * step, at.information, products
+        )

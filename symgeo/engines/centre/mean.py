@@ -1,0 +1,205 @@
+"""The diffusion mean: the start that makes a sample of end points most likely."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+import scipy
+
+from symgeo.backends.job import Array
+from symgeo.backends.parallel import Workers, generator
+from symgeo.engines.centre.likelihood import Expansion, Likelihood, Summit, noise_rate
+from symgeo.engines.centre.sample import Sample, distinct, read_sample, rough_centres
+from symgeo.engines.density import require_noise
+from symgeo.errors import AccuracyWarning, SymgeoError
+from symgeo.kernels import arrays
+from symgeo.kernels.interface import Kernels, kernels_of
+from symgeo.results.mean import DiffusionMean
+
+METHODS = ("auto", "exp-ascent", "projected-ascent")
+
+_MOST_MODES = 5
+
+
+@np.errstate(all="ignore")
+def diffusion_mean(
+    X: Any,
+    data: Any,
+    t: float | None = None,
+    weights: Any = None,
+    start: Any = None,
+    method: str = "auto",
+    *,
+    step_size: float | None = None,
+    rng: Any = None,
+    backend: str = "auto",
+    workers: Workers = None,
+) -> DiffusionMean:
+    """Maximise Σ wᵢ log p(t, mean, dataᵢ) over the mean and, if it is None, over t.
+
+    Args:
+        X: A process, or a manifold for its Brownian motion.
+        data: Points, with shape (n, point…).
+        t: The time, or None to estimate it.
+        weights: How many times each point was observed.
+        start: A point to climb from. "auto" tries it beside its own guesses.
+        method: "auto" is Newton's method from several starts. "exp-ascent" and
+            "projected-ascent" are Corstanje's Algorithms 3 and 4.
+        step_size: The factor on the gradient in those two. The default is t / 2n.
+        rng: A seed or a generator.
+        backend: "auto", "numpy", "numba" or "cuda".
+        workers: A thread count or an executor.
+
+    Warns:
+        AccuracyWarning: The data do not determine a centre, or are too few for a covariance.
+    """
+    kernels, random = kernels_of(X, backend, workers), generator(rng)
+    arrays.choice(method, "method", METHODS)
+    sample, known = read_data(kernels, data, weights, t, "diffusion_mean")
+    step_size = None if step_size is None else arrays.positive_number(step_size, "step_size")
+    summits = find_summits(
+        kernels, sample, known, random, _read_start(kernels, start), method, step_size
+    )
+    result = _report(
+        X, kernels.brownian(), sample, summits, noise_rate(kernels, summits[0].expansion.x)
+    )
+    for note in result.notes:
+        warnings.warn(note, AccuracyWarning, stacklevel=3)
+    return result
+
+
+def read_data(
+    kernels: Kernels, data: Any, weights: Any, t: Any, purpose: str
+) -> tuple[Sample, float | None]:
+    kernels.require_elliptic(purpose)
+    sample = read_sample(kernels, data, weights)
+    require_noise(kernels, sample.points, sample.weights.shape, "data")
+    return sample, None if t is None else arrays.positive_number(t, "t")
+
+
+def _read_start(kernels: Kernels, start: Any) -> Array | None:
+    if start is None:
+        return None
+    x, _ = kernels.enter(start, "start")
+    if x.shape[1] != 1:
+        raise SymgeoError(f"start must be one point, but has {x.shape[1]}.")
+    return x
+
+
+def first_guesses(kernels: Kernels, sample: Sample, known: float | None) -> tuple[Array, Array]:
+    """Centres to climb from, as columns, and a time for each."""
+    x, squares = rough_centres(kernels.brownian(), sample, apart=0.4)
+    x, squares = x[:, :_MOST_MODES], squares[:_MOST_MODES]
+    if known is None and not squares[0] > 1e-26 * (1 + np.abs(x).max()) ** 2:
+        raise SymgeoError(
+            "there are too few points to estimate t: it takes two distinct ones. Pass t."
+        )
+    times = (
+        squares / (kernels.dim * noise_rate(kernels, x))
+        if known is None
+        else np.full(len(squares), known)
+    )
+    if kernels.has_drift:
+        back = kernels("flow").scan(16, x=x, time=times, duration=-times / 16, growth=0).x
+        x = np.where(kernels.is_valid(back), back, x)
+    return x, times
+
+
+def find_summits(
+    kernels: Kernels,
+    sample: Sample,
+    known: float | None,
+    rng: np.random.Generator,
+    start: Array | None = None,
+    method: str = "auto",
+    step_size: float | None = None,
+) -> list[Summit]:
+    """The distinct local maxima of the likelihood that the climbs reach, best first."""
+    x, times = first_guesses(kernels, sample, known)
+    if start is not None:
+        others = len(times) if method == "auto" else 0
+        x, times = (
+            np.concatenate([start, x[:, :others]], axis=1),
+            np.concatenate([times[:1], times[:others]]),
+        )
+    likelihood = Likelihood(kernels, sample, known is None, rng)
+    summits = [
+        likelihood.climb(x[:, [i]], float(t), method, step_size) for i, t in enumerate(times)
+    ]
+    ends = np.concatenate([summit.expansion.x for summit in summits], axis=1)
+    costs = np.array([-summit.expansion.value for summit in summits])
+    kept = distinct(likelihood.geometry, ends, costs, 0.15 * summits[0].expansion.units[0])
+    return [summits[i] for i in kept if i == kept[0] or summits[i].converged]
+
+
+def model_covariance(at: Expansion) -> Array:
+    """The inverse information, in lengths and log t. It is huge along a direction that has none."""
+    values, vectors = np.linalg.eigh(at.information)
+    inverse = (vectors / np.maximum(values, 1e-9 * np.abs(values).max() + 1e-300)) @ vectors.T
+    return inverse * np.outer(at.units, at.units)
+
+
+def _report(
+    X: Any, geometry: Kernels, sample: Sample, summits: list[Summit], rate: float
+) -> DiffusionMean:
+    best, dim, total = summits[0], geometry.dim, sample.total
+    at, notes = best.expansion, []
+    model = model_covariance(at)
+    products = at.score_products / np.outer(at.units, at.units)
+    covariance = (model @ products @ model)[:dim, :dim] * (
+        total / (total - 1) if total > dim else 1
+    )
+    spreads = np.linalg.eigvalsh(covariance)
+    few = total <= dim or len(sample.weights) <= dim or not spreads[-1] > 1e-12 * model[0, 0]
+    if few:
+        covariance = model[:dim, :dim]
+        notes.append(
+            f"there are too few distinct points for a sandwich covariance in dimension {dim}, so "
+            "the model's own is reported. Weights count as frequencies."
+        )
+    determined = best.converged and not _is_diffuse(
+        at, dim, total, 0.0 if few else spreads[-1], rate
+    )
+    if not determined:
+        notes.append(
+            "the data do not determine a centre: the likelihood is nearly flat, as it is for a "
+            "uniform sample or as t runs to infinity."
+        )
+    frame = geometry("whitening")(x=at.x[:, 0], v=at.frame).plain
+    modes = np.concatenate([summit.expansion.x for summit in summits], axis=1)
+    return DiffusionMean(
+        process=X,
+        data=geometry.leave(sample.points),
+        size=total,
+        mean=geometry.leave(at.x, ()),
+        t=at.t,
+        log_likelihood=at.value,
+        log_likelihood_error=at.error,
+        converged=determined,
+        frame=geometry.leave_vectors(frame, np.repeat(at.x, dim, axis=1), (dim,)),
+        covariance=covariance,
+        model_covariance=model[:dim, :dim],
+        t_stderr=at.t * float(np.sqrt(model[dim:, dim:].sum())),
+        degrees_of_freedom=np.inf if few else total - 1,
+        trace=geometry.leave(best.trace),
+        t_trace=best.times,
+        modes=geometry.leave(modes),
+        mode_log_likelihoods=np.array([summit.expansion.value for summit in summits]),
+        notes=tuple(notes),
+    )
+
+
+def _is_diffuse(at: Expansion, dim: int, total: float, widest: float, rate: float) -> bool:
+    """Whether the sample could well be uniform, or leaves its centre free along some direction."""
+    if len(at.units) > dim:
+        # Near uniformity one eigenfunction is left, and this ratio is the likelihood ratio
+        # statistic against the uniform law. For a concentrated sample it is n·dim / 2.
+        curvature = np.trace(at.information[:dim, :dim]) * rate * at.t / at.units[0] ** 2
+        statistic = curvature**2 / (4 * at.information[dim, dim])
+        if statistic < min(scipy.special.chdtri(1.5 * dim + 0.5, 0.01), total * dim / 4):
+            return True
+    # The sandwich's width, against that of a sample of this spread in flat space.
+    scatter = np.trace(at.score_products[:dim, :dim]) / total * (rate * at.t / at.units[0]) ** 2
+    return bool(widest * min(total / 8, 6) > scatter)

@@ -1,0 +1,193 @@
+"""The posterior of the centre and the time."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.backends.parallel import Workers, generator
+from symgeo.engines.centre.likelihood import Summit, noise_rate
+from symgeo.engines.centre.mean import find_summits, model_covariance, read_data
+from symgeo.engines.centre.sample import Sample, nearest_image, rough_centres
+from symgeo.engines.chains import PROPOSALS, WARMUP, Sampler, State, log_prior, noise_memory
+from symgeo.engines.frozen import FrozenBridges
+from symgeo.errors import AccuracyWarning, SymgeoError
+from symgeo.kernels import arrays
+from symgeo.kernels.interface import Kernels, kernels_of
+from symgeo.results.posterior import Posterior
+
+# The default prior on log t is normal, with this standard deviation about the sample's own scale.
+_LOG_TIME_SPREAD = 1.5
+# Guides built for one centre serve this many of an observation's standard deviations round it.
+_GUIDED = 0.8
+_RECENTRINGS = 5
+
+Priors = dict[str, Callable[[Array], Array]]
+
+
+@np.errstate(all="ignore")
+def mean_posterior(
+    X: Any,
+    data: Any,
+    t: float | None = None,
+    draws: int = 1000,
+    chains: int = 4,
+    warmup: int | None = None,
+    prior: Mapping[str, Any] | None = None,
+    proposal: str = "langevin",
+    *,
+    rng: Any = None,
+    backend: str = "auto",
+    workers: Workers = None,
+) -> Posterior:
+    """Draw the centre, and t if it is None, from their posterior (Corstanje's Algorithm 2).
+
+    Args:
+        X: A process, or a manifold for its Brownian motion.
+        data: Points, with shape (n, point…).
+        t: The time, or None to draw it too.
+        draws: The number of draws to keep from each chain.
+        chains: The number of chains.
+        warmup: The number of iterations in which they tune themselves. The default is 300.
+        prior: For "mean" and for "t", a SciPy distribution or a log density of one value. That
+            of the mean is against the Riemannian volume, and is uniform by default. That of t is
+            by default log-normal about the sample's own scale, with standard deviation 1.5.
+        proposal: "langevin" or "uniform".
+        rng: A seed or a generator.
+        backend: "auto", "numpy", "numba" or "cuda".
+        workers: A thread count or an executor.
+    """
+    kernels, random = kernels_of(X, backend, workers), generator(rng)
+    draws, chains = arrays.count(draws, "draws"), arrays.count(chains, "chains")
+    warmup = WARMUP if warmup is None else arrays.count(warmup, "warmup", 0)
+    arrays.choice(proposal, "proposal", PROPOSALS)
+    arrays.check_memory(4.0 * draws * chains * kernels.size, "Take fewer draws.")
+    sample, known = read_data(kernels, data, None, t, "mean_posterior")
+    priors, geometry = _read_priors(prior, known), kernels.brownian()
+    summits = find_summits(kernels, sample, known, random)
+    at, dim = summits[0].expansion, kernels.dim
+    # A diffuse sample has its maximum at a huge t, where the prior has little mass.
+    scale = rough_centres(geometry, sample, 1.0)[1][0] / (dim * noise_rate(kernels, at.x))
+    priors.setdefault("t", lambda t: -np.log(t) - (np.log(t / scale) / _LOG_TIME_SPREAD) ** 2 / 2)
+    centre, time = at.x, known or min(at.t, 3 * scale)
+    deviations = np.sqrt(np.diag(model_covariance(at)))
+    width = float(min(np.sqrt(np.mean(deviations[:dim] ** 2)), at.units[0]))
+    _warn_of_rivals(summits, geometry, width)
+    sampler = Sampler(
+        np.negative, np.diag(np.minimum(deviations[dim:], 1)), random, proposal, geometry, width
+    )
+    x = geometry("shift")(
+        x=centre[:, 0], w=0.5 * width * random.standard_normal((kernels.components, chains))
+    ).x
+    x = np.where(geometry.is_valid(x), x, centre)
+    u = np.log(time) + 0.5 * sampler.root @ random.standard_normal((known is None, chains))
+    x, u = _into_support(kernels, priors, sample, x, u, random)
+    reach, longest = 4 * width, time * np.exp(2.5 * sampler.root.sum())
+    for _ in range(_RECENTRINGS):
+        noise = float(np.clip(0.7 / np.sqrt(sample.total), 0.03, 0.1))
+        bridges = roaming_bridges(
+            kernels, sample, centre, time, reach, random, noise, longest / time, unbiased=True
+        )
+        sampler.log_density = _log_posterior(kernels, bridges, centre, time, priors)
+        sampler.memory = noise_memory(bridges.error)
+        state, seen = sampler.tune(State(x, u, bridges.draw(random, chains)), warmup)
+        x, u = state.x, state.u
+        if warmup < 20:
+            break
+        # The prior may have drawn the chains away from where the guides were built.
+        visited = seen.x.reshape(kernels.size, -1)
+        logs = nearest_image(geometry, np.broadcast_to(centre, visited.shape), visited)[1]
+        farthest = np.quantile(np.linalg.norm(logs, axis=0), 0.9) / np.sqrt(dim)
+        times = (
+            np.exp(np.quantile(seen.u, [0.5, 0.99])) if known is None else np.array([time, time])
+        )
+        if farthest < reach and times[1] < 1.5 * longest and times[0] > time / 1.5:
+            break
+        centre = rough_centres(geometry, Sample(visited, np.ones(visited.shape[1])), 1.0)[0][:, :1]
+        (time, longest), reach = times, 4 * sampler.width
+    kept = sampler.sample(state, draws)
+    flat = kept.x.reshape(kernels.size, -1)
+    near = nearest_image(geometry, np.broadcast_to(centre, flat.shape), flat)[0].reshape(
+        kept.x.shape
+    )
+    result = {"mean": kernels.leave(near)} | ({"t": np.exp(kept.u[0])} if known is None else {})
+    return Posterior.diagnosed(X, result, sampler.acceptance, {"mean": np.moveaxis(near, 0, -1)})
+
+
+def _read_priors(prior: Any, known: float | None) -> Priors:
+    allowed = ("mean", "t") if known is None else ("mean",)
+    if prior is not None and (not isinstance(prior, Mapping) or set(prior) - set(allowed)):
+        raise SymgeoError(f"prior must be a dict with keys among {allowed}, not {prior!r}.")
+    return {name: log_prior(given, name) for name, given in (prior or {}).items()}
+
+
+def _into_support(
+    kernels: Kernels, priors: Priors, sample: Sample, x: Array, u: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Starts that the prior rules out, moved to the nearest of some that it allows."""
+    if len(u):
+        times = u[0, :, None] + np.outer(np.arange(400) * 0.05, [1, -1]).ravel()
+        for chain, row in enumerate(times):
+            u[0, chain] = next((s for s in row if np.isfinite(priors["t"](np.exp([s]))[0])), row[0])
+    if "mean" in priors and not np.isfinite(priors["mean"](kernels.leave(x))).all():
+        others = np.concatenate([x, sample.thinned(500).points, kernels.samples], axis=1)
+        allowed = others[:, np.isfinite(priors["mean"](kernels.leave(others)))]
+        x = allowed[:, np.arange(x.shape[1]) % allowed.shape[1]] if allowed.size else x
+    return x, u
+
+
+def _warn_of_rivals(summits: list[Summit], geometry: Kernels, width: float) -> None:
+    best = summits[0].expansion
+    for rival in (summit.expansion for summit in summits[1:]):
+        gap = np.linalg.norm(nearest_image(geometry, best.x, rival.x)[1])
+        if best.value - rival.value < 5 and gap > 8 * width:
+            warnings.warn(
+                "the likelihood has a second mode of like height, too far off for the chains to "
+                "reach. The draws describe the first; diffusion_mean(...).modes lists them all.",
+                AccuracyWarning,
+                stacklevel=4,
+            )
+            return
+
+
+def roaming_bridges(
+    kernels: Kernels,
+    sample: Sample,
+    centre: Array,
+    t: float,
+    reach: float,
+    rng: np.random.Generator,
+    noise: float,
+    stretch: float = 1.0,
+    unbiased: bool = False,
+) -> FrozenBridges:
+    """Bridges to the data that serve centres within `reach`, and times up to `stretch` × t."""
+    starts, times = np.broadcast_to(centre, sample.points.shape), np.full(len(sample.weights), t)
+    spreads = reach / np.sqrt(noise_rate(kernels, centre) * t)
+    roam = (spreads, stretch) if spreads > _GUIDED or stretch > 2 else None
+    return FrozenBridges(
+        kernels, starts, sample.points, times, rng=rng, noise=noise, unbiased=unbiased, roam=roam
+    )
+
+
+def _log_posterior(
+    kernels: Kernels, bridges: FrozenBridges, centre: Array, time: float, priors: Priors
+) -> Callable[[State], Array]:
+    geometry = kernels.brownian()
+    identified = bool(kernels.periods[0]) or len(kernels.orbit(centre)) > 1
+
+    def log_density(state: State) -> Array:
+        x = state.x
+        if identified:
+            x = nearest_image(geometry, np.broadcast_to(centre, x.shape), x)[0]
+        t = np.exp(state.u[0]) if len(state.u) else np.full(x.shape[1], time)
+        value = bridges.log_densities(x=x, stretch=t / time, draws=state.noise).sum(axis=1)
+        if len(state.u):
+            value += priors["t"](t) + state.u[0]
+        return value + priors["mean"](kernels.leave(x)) if "mean" in priors else value
+
+    return log_density

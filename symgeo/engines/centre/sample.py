@@ -1,0 +1,110 @@
+"""A weighted sample, and cheap guesses at where its centres are."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.errors import SymgeoError
+from symgeo.kernels import arrays
+from symgeo.kernels.interface import Kernels
+
+_STARTS, _SUBSAMPLE, _ITERATIONS = 12, 1000, 40
+
+
+class Sample(NamedTuple):
+    points: Array  # columns
+    weights: Array
+
+    @property
+    def total(self) -> float:
+        return float(self.weights.sum())
+
+    def thinned(self, most: int) -> Sample:
+        """At most `most` points that stand for the sample, whatever order it is in."""
+        if len(self.weights) <= most:
+            return self
+        drawn = np.random.default_rng(0).choice(
+            len(self.weights), most, p=self.weights / self.total
+        )
+        return Sample(self.points[:, drawn], np.full(most, self.total / most))
+
+
+def read_sample(kernels: Kernels, data: Any, weights: Any) -> Sample:
+    points, batch = kernels.enter(data, "data")
+    counts = np.ones(batch) if weights is None else arrays.as_floats(weights, "weights")
+    if counts.shape not in (batch, (*batch, 1)):
+        raise SymgeoError(f"weights has shape {counts.shape}, but data has {batch} points.")
+    counts = counts.ravel()
+    if not (np.isfinite(counts) & (counts >= 0)).all():
+        row = arrays.describe_row(
+            "weights", batch, int((np.isfinite(counts) & (counts >= 0)).argmin())
+        )
+        raise SymgeoError(f"{row} is negative or not finite. Weights are frequencies.")
+    if not counts.any():
+        raise SymgeoError("there are too few points: data is empty, or all its weights are zero.")
+    return Sample(points[:, counts > 0], counts[counts > 0])
+
+
+def nearest_image(geometry: Kernels, x: Array, y: Array) -> tuple[Array, Array]:
+    """The image of each y that is closest to x, and a rough Log of it as a white vector."""
+    images = np.array([geometry.unwrap(image, x) for image in geometry.orbit(y)])
+    logs = np.array([geometry("rough_log")(x=x, y=image).white for image in images])
+    if len(images) == 1:
+        return images[0], logs[0]
+    chords = [geometry("short_log")(x=x, y=image).squared for image in images]
+    best, lanes = np.nan_to_num(chords, nan=np.inf).argmin(axis=0), np.arange(logs.shape[2])
+    return images[best, :, lanes].T, logs[best, :, lanes].T
+
+
+@np.errstate(all="ignore")
+def rough_centres(geometry: Kernels, sample: Sample, apart: float) -> tuple[Array, Array]:
+    """Local minima of a rough sum of squared distances, best first, and their mean squares.
+
+    Minima that are closer than `apart` times the sample's spread count as one.
+    """
+    points, weights = sample.thinned(_SUBSAMPLE)
+    weights, count = weights / weights.sum(), len(weights)
+    x = points[:, np.random.default_rng(0).permutation(count)[:_STARTS]]
+
+    def pull(x: Array) -> tuple[Array, Array]:
+        logs = nearest_image(geometry, np.repeat(x, count, axis=1), np.tile(points, x.shape[1]))[1]
+        logs = np.nan_to_num(logs, posinf=0, neginf=0).reshape(len(logs), -1, count)
+        return logs @ weights, (logs**2).sum(axis=0) @ weights
+
+    force, cost = pull(x)
+    damping = np.ones(x.shape[1])
+    for _ in range(_ITERATIONS):
+        size = np.linalg.norm(force, axis=0)
+        if not (damping * size > 0.01 * np.sqrt(cost / geometry.dim)).any():
+            break
+        bending = geometry("roughness")(x=x, w=force).bending
+        trial = geometry("shift")(x=x, w=force * damping / np.fmax(1, size * np.sqrt(bending))).x
+        trial_force, trial_cost = pull(trial)
+        calmer = (trial_cost < cost) | (np.linalg.norm(trial_force, axis=0) < 0.8 * size)
+        good = calmer & geometry.is_valid(trial)
+        x, force = np.where(good, trial, x), np.where(good, trial_force, force)
+        cost, damping = (
+            np.where(good, trial_cost, cost),
+            np.where(good, np.minimum(1.5 * damping, 1), damping / 3),
+        )
+        kept = distinct(geometry, x, cost, 0.2 * apart * np.sqrt(cost.min() / geometry.dim))
+        x, force, cost, damping = x[:, kept], force[:, kept], cost[kept], damping[kept]
+    kept = distinct(geometry, x, cost, apart * np.sqrt(cost.min() / geometry.dim))
+    return geometry.settle(x[:, kept]), cost[kept]
+
+
+def distinct(geometry: Kernels, x: Array, cost: Array, radius: float) -> list[int]:
+    """The points, by rising cost, that have no kept one within `radius`."""
+    count, kept = x.shape[1], list[int]()
+    if count == 1:
+        return [0]
+    first, second = np.repeat(x, count, axis=1), np.tile(x, count)
+    found = geometry("short_log")(x=first, y=nearest_image(geometry, first, second)[0])
+    close = (found.squared <= radius**2 + 1e-28).reshape(count, count)
+    for index in np.argsort(cost):
+        if not close[index, kept].any():
+            kept.append(int(index))
+    return kept

@@ -1,0 +1,113 @@
+"""The log-likelihood of a sample over many centres."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.backends.parallel import Workers, generator, progress, split
+from symgeo.engines import spectral
+from symgeo.engines.centre.likelihood import noise_rate
+from symgeo.engines.centre.mean import find_summits, model_covariance, read_data
+from symgeo.engines.centre.posterior import roaming_bridges
+from symgeo.engines.centre.sample import Sample
+from symgeo.engines.density import log_densities, spectral_pays, warn_if_short
+from symgeo.engines.shooting import follow_geodesics
+from symgeo.kernels import arrays
+from symgeo.kernels.interface import Kernels, kernels_of
+from symgeo.kernels.mesh import surface_points
+from symgeo.results.density import LikelihoodSurface
+
+_WHOLE_GRID = {1: 400, 2: 5200}
+_LOCAL_SIDE, _LOCAL_ERRORS = 41, 4.0
+_PAIRS_AT_ONCE = 2**20
+
+
+@np.errstate(all="ignore")
+def likelihood_surface(
+    X: Any,
+    data: Any,
+    t: float,
+    points: Any = None,
+    *,
+    weights: Any = None,
+    tol: float = 0.03,
+    rng: Any = None,
+    backend: str = "auto",
+    workers: Workers = None,
+) -> LikelihoodSurface:
+    """Σ wᵢ log p(t, centre, dataᵢ) at each of many centres.
+
+    Args:
+        X: A process, or a manifold for its Brownian motion.
+        data: Points, with shape (n, point…).
+        t: The time.
+        points: The centres. The default covers a compact curve or surface, with 5,200 points on
+            a surface. Elsewhere it is a grid of four standard errors each way from the diffusion
+            mean, in the plane that the data determine least.
+        weights: How many times each point was observed.
+        tol: The error to allow in each log density.
+        rng: A seed or a generator.
+        backend: "auto", "numpy", "numba" or "cuda".
+        workers: A thread count or an executor.
+    """
+    kernels, random = kernels_of(X, backend, workers), generator(rng)
+    t, tol = arrays.positive_number(t, "t"), arrays.positive_number(tol, "tol")
+    sample, _ = read_data(kernels, data, weights, t, "likelihood_surface")
+    if points is not None:
+        centres, batch = kernels.enter(points, "points")
+    else:
+        grid = surface_points(kernels, _WHOLE_GRID[kernels.dim]) if kernels.dim <= 2 else None
+        if grid is None:
+            return _near_the_mean(X, kernels, sample, t, tol, random)
+        centres, batch = grid, grid.shape[1:]
+    count = centres.shape[1]
+    value, error, worst = np.empty(count), np.empty(count), np.empty(count)
+    blocks = split(count, max(1, _PAIRS_AT_ONCE // len(sample.weights)))
+    for block in progress(blocks, len(blocks), "centres"):
+        values, errors = _table(kernels, centres[:, block], sample.points, t, tol, random)
+        value[block], worst[block] = values @ sample.weights, errors.max(axis=1)
+        error[block] = np.linalg.norm(errors * sample.weights, axis=1)
+    warn_if_short(worst, tol)
+    return LikelihoodSurface(
+        X, kernels.leave(centres, batch), value.reshape(batch), error.reshape(batch)
+    )
+
+
+def _table(
+    kernels: Kernels, centres: Array, data: Array, t: float, tol: float, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    shape = centres.shape[1], data.shape[1]
+    values, errors = np.zeros(shape), np.full(shape, np.inf)
+    if spectral_pays(kernels, np.array([t]), values.size):
+        values, errors = spectral.log_density_table(kernels, centres, data, t, tol)
+    i, j = np.nonzero(~(errors <= tol))
+    if i.size:
+        values[i, j], errors[i, j] = log_densities(
+            kernels, centres[:, i], data[:, j], np.full(len(i), t), 0.0, tol, rng
+        )
+    return values, errors
+
+
+def _near_the_mean(
+    X: Any, kernels: Kernels, sample: Sample, t: float, tol: float, rng: np.random.Generator
+) -> LikelihoodSurface:
+    at, geometry = find_summits(kernels, sample, t, rng)[0].expansion, kernels.brownian()
+    variances, axes = np.linalg.eigh(model_covariance(at))
+    widths = np.minimum(
+        _LOCAL_ERRORS * np.sqrt(variances[-2:]), 3 * np.sqrt(noise_rate(kernels, at.x) * t)
+    )
+    ticks = np.meshgrid(*(np.linspace(-width, width, _LOCAL_SIDE) for width in widths))
+    w = at.frame @ axes[:, -2:] @ np.reshape(ticks, (len(widths), -1))
+    x = np.repeat(at.x, w.shape[1], axis=1)
+    centres = follow_geodesics(geometry, x, geometry("whitening")(x=x, v=w).plain, tol=1e-8)[0]
+    centres = centres[:, geometry.is_valid(centres)]
+    bridges = roaming_bridges(kernels, sample, at.x, t, float(widths.max()), rng, noise=tol)
+    blocks = split(centres.shape[1], max(1, _PAIRS_AT_ONCE // len(sample.weights)))
+    value = np.concatenate(
+        [bridges.log_densities(x=centres[:, b]) @ sample.weights for b in blocks]
+    )
+    error = np.full(len(value), np.linalg.norm(bridges.error * sample.weights))
+    return LikelihoodSurface(X, kernels.leave(centres), value, error)

@@ -1,0 +1,190 @@
+"""A diffusion mean, its confidence regions, and the comparison of two."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy
+
+from symgeo import plots
+from symgeo.backends.job import Array
+from symgeo.errors import SymgeoError
+from symgeo.kernels.arrays import positive_number
+from symgeo.kernels.interface import kernels_of
+
+
+def hotelling(dim: int, freedom: float) -> Any:
+    """The law of a squared length that is measured by an estimated covariance."""
+    if not np.isfinite(freedom):
+        return scipy.stats.chi2(dim)
+    rest = max(freedom - dim + 1, 0.5)
+    return scipy.stats.f(dim, rest, scale=dim * freedom / rest)
+
+
+def _text(point: Array) -> str:
+    return np.array2string(point, precision=5, suppress_small=True, separator=", ").replace(
+        "\n", ""
+    )
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class DiffusionMean:
+    """The estimated centre of a sample.
+
+    Attributes:
+        mean: The estimate.
+        t: The time, as given or as estimated.
+        frame: Orthonormal tangent vectors at the mean, one in each row.
+        covariance: The sandwich estimate in that frame. It holds whatever law the data have.
+        model_covariance: The inverse observed information. It holds if the model does.
+        t_stderr: From the observed information, or zero if t was given.
+        converged: False if the climb failed, or if the data do not determine a centre.
+        trace: The iterates of the climb, with `t_trace` for t.
+        modes: The local maxima found, best first, with `mode_log_likelihoods`.
+        notes: The warnings that were given.
+    """
+
+    process: Any
+    data: Array
+    size: float
+    mean: Array
+    t: float
+    log_likelihood: float
+    log_likelihood_error: float
+    converged: bool
+    frame: Array
+    covariance: Array
+    model_covariance: Array
+    t_stderr: float
+    degrees_of_freedom: float
+    trace: Array
+    t_trace: Array
+    modes: Array
+    mode_log_likelihoods: Array
+    notes: tuple[str, ...]
+
+    @property
+    def stderr(self) -> float:
+        """The root of the sandwich covariance's trace, which is a distance."""
+        return float(np.sqrt(np.trace(self.covariance)))
+
+    @property
+    def model_stderr(self) -> float:
+        """The same from the observed information."""
+        return float(np.sqrt(np.trace(self.model_covariance)))
+
+    def components(self, vectors: Any) -> Array:
+        """Tangent vectors at the mean, in its frame."""
+        geometry = kernels_of(self.process.manifold)
+        at = geometry.enter(self.mean, "mean")
+        entered = [geometry.enter_vectors(v, "vectors", at) for v in (vectors, self.frame)]
+        white, axes = (geometry("whitening")(x=x, v=v).white for x, v, _ in entered)
+        return (white.T @ axes).reshape(*entered[0][2], -1)
+
+    def coordinates(self, points: Any) -> Array:
+        """Normal coordinates about the mean, in its frame."""
+        return self.components(self.process.manifold.log(self.mean, points))
+
+    def region(self, level: float = 0.95) -> Region:
+        """The confidence region: an ellipsoid in normal coordinates, of the sandwich's shape."""
+        if not positive_number(level, "level") < 1:
+            raise SymgeoError(f"level must lie between 0 and 1, such as 0.95, not {level}.")
+        law = hotelling(len(self.frame), self.degrees_of_freedom)
+        return Region(self, float(level), float(law.ppf(level)) if self.converged else np.inf)
+
+    def __repr__(self) -> str:
+        doubt = "" if self.converged else ", not determined"
+        return f"DiffusionMean({_text(self.mean)} ± {self.stderr:.3g}, t = {self.t:.4g}{doubt})"
+
+    def summary(self) -> str:
+        """The estimates with their errors, as text."""
+        time = f"± {self.t_stderr:.3g}" if self.t_stderr else "(given)"
+        lines = [
+            f"Diffusion mean of {self.size:g} points",
+            f"  mean            {_text(self.mean)}",
+            f"  standard error  {self.stderr:.4g} (sandwich), {self.model_stderr:.4g} (model)",
+            f"  95% region      {self.region().describe()}",
+            f"  t               {self.t:.5g} {time}",
+            f"  log-likelihood  {self.log_likelihood:.2f} ± {self.log_likelihood_error:.2g}",
+        ]
+        for mode, value in zip(self.modes[1:], self.mode_log_likelihoods[1:], strict=True):
+            lines.append(f"  other mode      {_text(mode)}, log-likelihood {value:.2f}")
+        return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
+
+    def plot(self, ax: Any = None) -> Any:
+        """The data, the mean and its 95% region."""
+        return self.region().plot(ax)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Region:
+    """The points whose squared Mahalanobis distance from the mean is at most `threshold`."""
+
+    centre: DiffusionMean
+    level: float
+    threshold: float
+
+    def contains(self, point: Any) -> Any:
+        """Whether a point, or each of a batch, lies in the region."""
+        variances, axes = self._axes()
+        inside = ((self.centre.coordinates(point) @ axes) ** 2 / variances).sum(
+            axis=-1
+        ) <= self.threshold
+        return inside if np.ndim(inside) else bool(inside)
+
+    def _axes(self) -> tuple[Array, Array]:
+        variances, axes = np.linalg.eigh(self.centre.covariance)
+        return np.maximum(variances, 1e-12 * variances[-1]), axes
+
+    @property
+    def semi_axes(self) -> Array:
+        """The ellipsoid's half widths, as distances, from the least to the greatest."""
+        return np.sqrt(self.threshold * self._axes()[0])
+
+    def outline(self, count: int = 120) -> Array:
+        """Points round the boundary, in the plane of the two longest axes."""
+        angles = np.linspace(0, 2 * np.pi, count)
+        circle = np.array([np.sin(angles), np.cos(angles)])[-len(self.semi_axes) :]
+        components = self._axes()[1][:, -2:] @ (self.semi_axes[-2:, None] * circle)
+        return self.centre.process.manifold.exp(
+            self.centre.mean, np.tensordot(components.T, self.centre.frame, 1)
+        )
+
+    def describe(self) -> str:
+        if not np.isfinite(self.threshold):
+            return "the whole manifold"
+        return f"semi-axes from {self.semi_axes[0]:.3g} to {self.semi_axes[-1]:.3g}"
+
+    def __repr__(self) -> str:
+        return f"Region({self.level:.4g} about {_text(self.centre.mean)}, {self.describe()})"
+
+    def plot(self, ax: Any = None) -> Any:
+        """The data, the mean and the region's boundary."""
+        try:
+            outline = self.outline() if np.isfinite(self.threshold) else None
+        except SymgeoError:  # the boundary runs out of the domain
+            outline = None
+        return plots.centre(self.centre.process, self.centre.data, self.centre.mean, outline, ax)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison:
+    """A test that two samples have the same diffusion mean."""
+
+    a: DiffusionMean
+    b: DiffusionMean
+    statistic: float
+    pvalue: float
+
+    def __repr__(self) -> str:
+        return f"Comparison(statistic = {self.statistic:.4g}, p = {self.pvalue:.3g})"
+
+    def summary(self) -> str:
+        """Both means and the test, as text."""
+        return f"{self.a!r}\n{self.b!r}\nEqual means: statistic {self.statistic:.4g}, p = {self.pvalue:.3g}"
+
+    def plot(self, ax: Any = None) -> Any:
+        """Both samples, with their means and regions."""
+        return self.b.plot(self.a.plot(ax))

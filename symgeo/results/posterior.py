@@ -1,0 +1,93 @@
+"""Draws from a posterior, with their diagnostics."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symgeo import plots
+from symgeo.backends.job import Array
+from symgeo.errors import AccuracyWarning, SymgeoError
+
+_WORST_RHAT = 1.1
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Posterior:
+    """`draws[name]` has shape (chains, draws, …). `ess` and `rhat` are its worst component's."""
+
+    process: Any
+    draws: dict[str, Array]
+    ess: dict[str, float]
+    rhat: dict[str, float]
+    acceptance: float
+
+    @classmethod
+    def diagnosed(
+        cls,
+        process: Any,
+        draws: dict[str, Array],
+        acceptance: float,
+        unwrapped: dict[str, Array] | None = None,
+    ) -> Posterior:
+        """`unwrapped` stands in for draws whose coordinates jump, as angles do."""
+        from arviz_stats.base import array_stats
+
+        ess, rhat = {}, {}
+        for name, values in (draws | (unwrapped or {})).items():
+            series = np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0)
+            series = series[np.ptp(series, axis=(1, 2)) > 1e-13 * np.abs(series).max(axis=(1, 2))]
+            ess[name], rhat[name] = 1.0, np.inf
+            if len(series) and series.shape[2] >= 8:
+                # One chain is compared with itself, half against half.
+                halves = (
+                    series
+                    if series.shape[1] > 1
+                    else series[..., series.shape[2] % 2 :].reshape(len(series), 2, -1)
+                )
+                with np.errstate(all="ignore"):
+                    ess[name] = float(np.min(array_stats.ess(series)))
+                    rhat[name] = float(np.max(array_stats.rhat(halves)))
+        unmixed = [name for name, value in rhat.items() if not value < _WORST_RHAT]
+        if unmixed:
+            warnings.warn(
+                f"the chains disagree about {', '.join(unmixed)} (R-hat is {rhat[unmixed[0]]:.3g}). "
+                "Take more draws and a longer warm-up.",
+                AccuracyWarning,
+                stacklevel=3,
+            )
+        return cls(process, draws, ess, rhat, acceptance)
+
+    def __repr__(self) -> str:
+        chains, draws = next(iter(self.draws.values())).shape[:2]
+        return (
+            f"Posterior({', '.join(self.draws)}: {chains} chains × {draws} draws, "
+            f"ESS ≥ {min(self.ess.values()):.0f}, R-hat ≤ {max(self.rhat.values()):.3f})"
+        )
+
+    def summary(self) -> str:
+        """A table with a row for each number."""
+        lines = [f"{'':14}{'mean':>12}{'sd':>12}{'2.5%':>12}{'97.5%':>12}{'ESS':>8}{'R-hat':>8}"]
+        for name, values in self.draws.items():
+            for index in np.ndindex(values.shape[2:]):
+                series = values[(..., *index)].ravel()
+                numbers = series.mean(), series.std(), *np.quantile(series, [0.025, 0.975])
+                label = f"{name}{list(index) if index else ''}"
+                cells = "".join(f"{number:12.5g}" for number in numbers)
+                lines.append(f"{label:14}{cells}{self.ess[name]:8.0f}{self.rhat[name]:8.3f}")
+        return "\n".join([*lines, f"{self.acceptance:.0%} of the proposals were accepted."])
+
+    def plot(self, ax: Any = None) -> Any:
+        """The chains' traces."""
+        return plots.traces(self.draws, ax)
+
+    def to_arviz(self) -> Any:
+        """The draws as ArviZ's data tree."""
+        try:
+            import arviz_base
+        except ImportError:
+            raise SymgeoError('to_arviz needs the extra: pip install ".[arviz]".') from None
+        return arviz_base.from_dict({"posterior": self.draws})
