@@ -12,7 +12,12 @@ _MAX_STEPS = 5000
 
 
 def follow_geodesics(
-    kernels: Kernels, x: Array, v: Array, carried: Array | None = None, tol: float = 1e-11
+    kernels: Kernels,
+    x: Array,
+    v: Array,
+    carried: Array | None = None,
+    tol: float = 1e-11,
+    most_steps: int = _MAX_STEPS,
 ) -> tuple[Array, Array]:
     """Exp_x(v), with v or `carried` transported there. A geodesic that cannot go on gives NaN.
 
@@ -25,7 +30,7 @@ def follow_geodesics(
     lanes, left, h = np.arange(x.shape[1]), np.ones(x.shape[1]), np.full(x.shape[1], 0.25)
     size, k = kernels.size, kernels.components
     with np.errstate(all="ignore"):
-        for _ in range(_MAX_STEPS):
+        for _ in range(most_steps):
             h = np.minimum(h, left)
             slopes = np.empty((rule.n_stages, state.size))
             for stage, weights in enumerate(rule.A):

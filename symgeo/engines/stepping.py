@@ -8,11 +8,13 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.engines.shooting import follow_geodesics
+from symgeo.errors import SymgeoError
 from symgeo.kernels.interface import Kernels
 
-# A step is never cut into pieces shorter than this share of it.
-_SHORTEST = 2.0**-24
-_MAX_PIECES = 2000
+# A piece is never shorter than the first share of the time that its step has covered, nor than
+# the second share of the whole step: a start may lie far closer to trouble than a path ever gets.
+_SHORTEST, _SHORTEST_AT_FIRST = 2.0**-14, 2.0**-80
+_MAX_PIECES = 5000
 _PIECE_STIFFNESS = 0.2**2
 _EXPLODED = 1e140
 
@@ -91,49 +93,59 @@ class Stepper:
         """One step in pieces, whose noise is a Brownian bridge of the step's own."""
         kernels, whole = self.kernels, stop - start
         x, life, noise = x.copy(), life.copy(), draws * np.sqrt(whole)
-        left, h = np.full(len(life), whole), np.full(len(life), whole)
-        bare = kernels("bare_step", self.method, self.project)
+        done, h = np.zeros(len(life)), np.full(len(life), whole)
+        repelled = kernels.has_edges and not any(kernels.reach)
         for _ in range(_MAX_PIECES):
-            lanes = np.flatnonzero((left > 0) & (life > 0))
+            lanes = np.flatnonzero((done < whole * (1 - 1e-12)) & (life > 0))
             if not lanes.size:
                 return x, life
-            here, rest = x[:, lanes], left[lanes]
-            piece = np.minimum(h[lanes], rest)
-            time = stop - rest
+            here, rest = x[:, lanes], whole - done[lanes]
+            floor = np.maximum(_SHORTEST * done[lanes], _SHORTEST_AT_FIRST * whole)
+            piece = np.minimum(np.maximum(h[lanes], floor), rest)
             used = noise[:, lanes] * (piece / rest)
             used += np.sqrt(piece * (1 - piece / rest)) * rng.standard_normal(used.shape)
-            taken = bare(x=here, draws=used / np.sqrt(piece), h=piece, time=time)
-            shortest = piece <= _SHORTEST * whole
             limit = np.where(piece == whole, self.most_stiffness, _PIECE_STIFFNESS)
-            calm = (taken.stiffness < limit) | shortest
-            bent = np.flatnonzero(calm & ~(taken.error < 1))
-            if bent.size:
-                moved = follow_geodesics(kernels, taken.start[:, bent], taken.v[:, bent], tol=1e-8)[
-                    0
-                ]
-                if kernels.has_drift:
-                    half = piece[bent] / 2
-                    moved = kernels("flow")(
-                        x=moved, time=time[bent] + half, duration=half, growth=0
-                    ).x
-                taken.end[:, bent] = moved
-            good = calm & (np.abs(taken.end).max(axis=0) < _EXPLODED)
-            chance = np.ones(len(lanes))
-            if kernels.has_edges:
-                passed = kernels("passage", kernels.reach)(x=here, y=taken.end, h=piece)
-                good &= passed.strayed == 0
-                chance = np.nan_to_num(passed.chance)
+            limit[(piece <= floor) & kernels.has_edges] = np.inf
+            end, stiffness, chance = self._piece(here, start + done[lanes], piece, used, limit)
+            good = np.isfinite(chance)
             # What no shorter piece can mend has left for good, unless the edge is out of reach.
-            stuck = shortest & ~good
-            repelled = kernels.has_edges and not any(kernels.reach)
-            lost = stuck & ~(repelled & (np.abs(here).max(axis=0) < 1e12))
-            after = np.where(good, life[lanes] * chance, np.where(lost, 0, life[lanes]))
+            stuck = (piece <= floor) & ~good
+            waits = stuck & repelled & (np.abs(here).max(axis=0) < 1e12)
+            after = life[lanes] * np.where(good, chance, ~stuck | waits)
             life[lanes] = np.where(after > 1, after, 0)
-            x[:, lanes] = np.where(good & (after > 1), taken.end, here)
-            left[lanes] -= np.where(good | stuck, piece, 0)
+            x[:, lanes] = np.where(good & (after > 1), end, here)
+            done[lanes] += np.where(good | stuck, piece, 0)
             noise[:, lanes] -= np.where(good | stuck, used, 0)
-            growth = 0.7 * np.sqrt(_PIECE_STIFFNESS / np.nan_to_num(taken.stiffness, nan=np.inf))
-            h[lanes] = piece * np.clip(growth, 1 / 16, np.where(good, 2, 0.5))
-            h[lanes] = np.maximum(h[lanes], _SHORTEST * whole)
-        life[left > 0] = 0
-        return x, life
+            growth = 0.7 * np.sqrt(_PIECE_STIFFNESS / np.nan_to_num(stiffness, nan=np.inf))
+            h[lanes] = piece * np.clip(growth, 1 / 16, np.where(good, 4, 0.25))
+        raise SymgeoError(
+            f"near t = {start:.3g} the process changes so fast that {_MAX_PIECES} pieces did not "
+            f"cover one step of length {whole:.3g}. Pass a larger `steps`, or check the scale of "
+            "the drift."
+        )
+
+    def _piece(
+        self, x: Array, time: Array, h: Array, noise: Array, limit: Array
+    ) -> tuple[Array, Array, Array]:
+        """The ends, their stiffness, and the chance of survival: NaN where the piece failed."""
+        kernels = self.kernels
+        taken = kernels("bare_step", self.method, self.project).scan(
+            1, repeats=20, x=x, draws=noise / np.sqrt(h), h=h, time=time
+        )
+        calm, end = taken.stiffness < limit, taken.end
+        calm &= np.isfinite(taken.error)
+        bent = np.flatnonzero(calm & (taken.error >= 1))
+        if bent.size:
+            ray = taken.start[:, bent], taken.v[:, bent]
+            end[:, bent] = follow_geodesics(kernels, *ray, tol=1e-3, most_steps=8)[0]
+            if kernels.has_drift:
+                half = h[bent] / 2
+                flow = kernels("flow")
+                end[:, bent] = flow(
+                    x=end[:, bent], time=time[bent] + half, duration=half, growth=0
+                ).x
+        good, chance = calm & (np.abs(end).max(axis=0) < _EXPLODED), np.ones(len(h))
+        if kernels.has_edges:
+            passed = kernels("passage", kernels.reach)(x=x, y=end, h=h)
+            good, chance = good & (passed.strayed == 0), np.nan_to_num(passed.chance)
+        return end, taken.stiffness, np.where(good, chance, np.nan)

@@ -90,7 +90,15 @@ class Kernels(Core):
 
     @property
     def elliptic(self) -> bool:
-        return self._fact("elliptic", lambda k: bool(k.spans_tangents(k.samples).mean() > 0.5))
+        return self._fact("elliptic", Kernels._mostly_spans)
+
+    def _mostly_spans(self) -> bool:
+        """Points where the noise has no value, as √x has none below zero, have no vote."""
+        x = self.samples
+        if self.model.has_own_metric:
+            noise = self("coefficients")(x=x, draws=np.ones(self.noise_size)).noise
+            x = x[:, np.isfinite(noise).all(axis=0)]
+        return 2 * int(self.spans_tangents(x).sum()) > x.shape[1]
 
     def spans_tangents(self, x: Array) -> Array:
         """Whether the noise moves each point in every direction."""

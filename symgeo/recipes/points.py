@@ -11,7 +11,7 @@ from symgeo.geometry.dynamics import Dynamics
 from symgeo.geometry.frames import Frame
 from symgeo.geometry.riemannian import Geometry
 from symgeo.program.calculus import derivatives
-from symgeo.program.functions import exp, less, minimum, sqrt, where
+from symgeo.program.functions import exp, less, maximum, minimum, sqrt, where
 from symgeo.program.graph import Tensor, tensor
 from symgeo.program.linalg import Factored, dot
 from symgeo.program.program import Inputs
@@ -31,6 +31,22 @@ def edge_variances(process: Dynamics, x: Tensor) -> Tensor:
     return tensor([dot(rates, rates) for rates in (process.fields(x) @ slopes).T])
 
 
+def _edge_distance(process: Dynamics, x: Tensor, edge: int, factor: float) -> Any:
+    """The distance to an edge in the metric of the noise: ∫ db/σ, where b is the margin."""
+    declared = process.declared
+
+    def variance(z: Tensor) -> Any:
+        return edge_variances(process, z)[edge] + 1e-100
+
+    margin = process.margins(x)[edge]
+    if factor == 1:
+        # The noise does not fade at the edge, so take σ halfway there.
+        across = process.diffusion_matrix(x) @ declared.along(process.margins, x)[:, edge]
+        growth = declared.along(variance, x, [across])[0] * (margin / variance(x)) / variance(x)
+        factor = 1 / minimum(maximum(1 - growth / 4, 0.5), 2.0)
+    return margin * factor / sqrt(variance(x))
+
+
 def survival(
     process: Dynamics, x: Tensor, y: Tensor, h: Any, reach: tuple[float, ...]
 ) -> tuple[Any, Any]:
@@ -43,13 +59,11 @@ def survival(
     strayed: Any = 0.0
     if not reach:
         return chance, strayed
-    spreads = edge_variances(process, x) * edge_variances(process, y)
-    for factor, before, after, spread in zip(
-        reach, process.margins(x), process.margins(y), spreads, strict=True
-    ):
+    for edge, (factor, after) in enumerate(zip(reach, process.margins(y), strict=True)):
         missed: Any = 1.0
         if factor:
-            missed = 1 - exp(-2 * before * after * factor**2 / (h * sqrt(spread + 1e-200)))
+            here, there = (_edge_distance(process, z, edge, factor) for z in (x, y))
+            missed = 1 - exp(-2 * here * there / h)
         else:
             strayed += where(less(0.0, after), 0.0, 1.0)
         chance *= where(less(0.0, after), missed, 0.0)

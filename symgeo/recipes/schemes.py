@@ -16,8 +16,9 @@ from symgeo.program.program import Inputs
 from symgeo.recipes.points import survival
 from symgeo.recipes.registry import Outputs, recipe
 
-# A Runge-Kutta step with a larger squared relative error is done again, adaptively.
-_EXP_ERROR = 0.03**2
+# A Runge-Kutta step whose squared error estimate is larger is done again, adaptively. The
+# estimate is of lower order than the step, whose true relative error is then about 0.01.
+_EXP_ERROR = 0.15**2
 
 
 def step_vector(process: Dynamics, x: Tensor, w: Tensor, variance: Any) -> Tensor:
