@@ -5,14 +5,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import split, streams
 from symgeo.engines.density import block_size
-from symgeo.engines.guiding.guides import Guides, arc_guides
+from symgeo.engines.guiding.guides import Guides, arc_guides, on_grid
 from symgeo.engines.guiding.images import list_legs
 from symgeo.engines.guiding.legs import Legs, even_grid
 from symgeo.engines.guiding.refining import Goal, Plan, Refinement
@@ -115,24 +115,37 @@ def _roaming_plans(
     return [Plan(fine, coarse, np.full(len(t), _ROAMING_VARIANCE / goal.noise**2))]
 
 
+def _with_steps(kernels: Kernels, plan: Plan, least: int) -> Plan:
+    while 1 < plan.fine.steps < least:
+        grid = even_grid(2 * plan.fine.steps, len(plan.fine))
+        plan = Plan(on_grid(kernels, plan.fine, grid), plan.fine, plan.units)
+    return plan
+
+
+class _Design(NamedTuple):
+    goal: Goal
+    extrapolate: bool
+    roam: tuple[float, float] | None
+    least_steps: int
+
+
 def _plan_block(
-    kernels: Kernels,
-    goal: Goal,
-    rng: np.random.Generator,
-    first: int,
-    extrapolate: bool,
-    roam: tuple[float, float] | None,
-    *pairs: Array,
+    kernels: Kernels, design: _Design, rng: np.random.Generator, first: int, *pairs: Array
 ) -> tuple[list[_Batch], Array]:
-    if roam:
+    goal = design.goal
+    if design.roam:
         plans, error = (
-            _roaming_plans(kernels, goal, roam, *pairs),
+            _roaming_plans(kernels, goal, design.roam, *pairs),
             np.full(len(pairs[2]), goal.noise),
         )
     else:
         done = Refinement(kernels, goal, rng).run(*pairs)
         plans, error = done.plans, np.where(np.isfinite(done.value), done.foreseen_error, np.inf)
-    batches = _batches(kernels, plans, extrapolate, rng)
+        # Only the sum's error counts, and that is least when paths go by standard deviation.
+        typical = np.sqrt(np.concatenate([[1.0], *(plan.units for plan in plans)])).mean()
+        plans = [plan._replace(units=np.sqrt(plan.units) * typical) for plan in plans]
+    plans = [_with_steps(kernels, plan, design.least_steps) for plan in plans]
+    batches = _batches(kernels, plans, design.extrapolate, rng)
     return [replace(batch, pairs=batch.pairs + first) for batch in batches], error
 
 
@@ -144,7 +157,7 @@ def _evaluate(
     draws: Array | None,
     repeats: int,
 ) -> Array:
-    """Log densities as (variants, pairs)."""
+    """Log densities as (grids, variants, pairs)."""
     noises = batch.frozen_noise(kernels) if draws is None else batch.expand(draws)
     count, guides = len(batch.columns), batch.weighers[0].guides
     values = np.empty((len(noises), len(stretch), len(batch.pairs)))
@@ -164,10 +177,12 @@ def _evaluate(
                 kernels, columns, noise, mix=batch.mix, x=starts, t=t, repeats=repeats
             )
             values[level, some] = batch.log_means(weighed.log_weights.reshape(variants, count))
-    if len(values) == 1:
-        return values[0]
+    return values
+
+
+def extrapolated(fine: Array, coarse: Array) -> Array:
     # Where the grids are far apart, the coarse one says nothing about the fine one's error.
-    return values[0] + np.clip(np.nan_to_num(values[0] - values[1]), -3, 3) / 3
+    return fine + np.clip(np.nan_to_num(fine - coarse), -3, 3) / 3
 
 
 class FrozenBridges:
@@ -190,6 +205,8 @@ class FrozenBridges:
             pseudo-marginal chain needs, rather than extrapolate from two grids.
         roam: Serve starts that are up to so many standard deviations of a pair away, and times up
             to so many times longer, with guides that suit them all but are not tuned.
+        least_steps: For the pairs that one step does not serve. Two coarse grids can agree by
+            chance, to within less than a sum over many pairs needs. The default is 4 or 8.
 
     Attributes:
         error: The expected error of each log density. It is inf where no path joins the pair.
@@ -208,6 +225,7 @@ class FrozenBridges:
         bias: float | None = None,
         unbiased: bool = False,
         roam: tuple[float, float] | None = None,
+        least_steps: int | None = None,
     ) -> None:
         self.kernels, self.size = kernels, len(t)
         allowed = min(0.1 / np.sqrt(self.size), 0.02) if bias is None else bias
@@ -220,9 +238,10 @@ class FrozenBridges:
             rehearse=True,
             one_step=allowed,
         )
+        design = _Design(goal, not unbiased, roam, least_steps or (4 if allowed > 0.004 else 8))
         start, blocks = np.broadcast_to(start_time, t.shape), split(self.size, block_size(kernels))
         tasks = [
-            (kernels, goal, stream, b.start, not unbiased, roam, x[:, b], y[:, b], t[b], start[b])
+            (kernels, design, stream, b.start, x[:, b], y[:, b], t[b], start[b])
             for b, stream in zip(blocks, streams(rng, len(blocks)), strict=True)
         ]
         batches, errors = zip(*kernels.run(_plan_block, tasks, "bridges"), strict=True)
@@ -245,6 +264,7 @@ class FrozenBridges:
         x: Array | None = None,
         stretch: Any = 1.0,
         draws: Sequence[Array] | None = None,
+        by_grid: bool = False,
     ) -> Array:
         """Each pair's log density, as (pairs,) or, given several variants, as (variants, pairs).
 
@@ -254,6 +274,8 @@ class FrozenBridges:
                 wrapped round a period.
             stretch: A factor on all the times, in each variant.
             draws: Noise from `draw`, in place of the frozen noise.
+            by_grid: Give the fine and the coarse grid's values, along a first axis. Densities can
+                be averaged over variants without bias only before they are `extrapolated`.
         """
         kernels = kernels or self.kernels
         counts = [
@@ -270,7 +292,8 @@ class FrozenBridges:
         # Threads cost more than they save on a few short batches.
         heavy = self.path_steps * len(factors) > 2**16
         found = kernels.run(_evaluate, tasks) if heavy else itertools.starmap(_evaluate, tasks)
-        values = np.full((len(factors), self.size), -np.inf)
+        values = np.full((2, len(factors), self.size), -np.inf)
         for batch, part in zip(self._batches, found, strict=True):
-            values[:, batch.pairs] = part
-        return values.reshape(*shape, self.size)
+            values[..., batch.pairs] = part
+        values = values.reshape(2, *shape, self.size)
+        return values if by_grid else extrapolated(*values)

@@ -15,8 +15,8 @@ from symgeo.errors import SymgeoError
 from symgeo.kernels.interface import Kernels
 
 # Lengths here are in units of the spread of one observation, and times are in logarithms.
-_DIFFERENCE, _LONGEST_STEP, _REBUILD = 0.04, 0.7, 0.35
-_NOISE = 0.025
+_LONGEST_STEP, _REBUILD = 0.7, 0.35
+_NOISE = 0.03
 _NEWTON_STEPS, _ASCENT_STEPS = 40, 1000
 # A time this many times the first guess is on its way to infinity.
 _RUNAWAY = 12.0
@@ -62,6 +62,9 @@ class Likelihood:
     ) -> None:
         self.kernels, self.geometry = kernels, kernels.brownian()
         self.sample, self.free_time, self.rng = sample, free_time, rng
+        # Wide differences smooth over the roughness of single paths. Their own error, which grows
+        # as their square, stays small against the standard error.
+        self._difference = float(np.clip(0.65 / max(sample.total, 1) ** 0.25, 0.04, 0.25))
         self._bridges: FrozenBridges | None = None
         self._built_for, self._moved, self._efficiency = 0.0, 0.0, 1.0
 
@@ -100,12 +103,12 @@ class Likelihood:
             list(itertools.combinations(range(size), 2)) if second_order else [], dtype=int
         ).reshape(-1, 2)
         axes = np.concatenate([np.eye(size), np.eye(size)[pairs].sum(axis=1)])
-        offsets = (np.concatenate([np.zeros((1, size)), axes, -axes]) * _DIFFERENCE * units).T
+        offsets = (np.concatenate([np.zeros((1, size)), axes, -axes]) * self._difference * units).T
         frame = geometry.tangent_frames(x)[0]
         starts = geometry("shift")(x=x[:, 0], w=frame @ offsets[:dim]).x
         stretch = t / self._built_for * np.exp(offsets[dim:].sum(axis=0))
         totals, scores = np.zeros(len(stretch)), np.zeros((size, len(weights)))
-        signs = np.sign(offsets) * (np.count_nonzero(offsets, axis=0) == 1) / (2 * _DIFFERENCE)
+        signs = np.sign(offsets) * (np.count_nonzero(offsets, axis=0) == 1) / (2 * self._difference)
         for some in np.array_split(
             np.arange(len(stretch)), -(-len(stretch) * len(weights) // _VALUES_AT_ONCE)
         ):
@@ -116,15 +119,17 @@ class Likelihood:
             raise SymgeoError(
                 "the likelihood is not finite here: the centre has run into an edge of the domain."
             )
-        bends = (2 * totals[0] - totals[1:].reshape(2, -1).sum(axis=0)) / _DIFFERENCE**2
+        bends = (2 * totals[0] - totals[1:].reshape(2, -1).sum(axis=0)) / self._difference**2
         information = np.diag(bends[:size])
         information[pairs[:, 0], pairs[:, 1]] = (bends[size:] - bends[pairs].sum(axis=1)) / 2
         information = information + np.triu(information, 1).T
         self._efficiency = abs(np.trace(information[:dim, :dim])) / (dim * self.sample.total)
         error = float(np.linalg.norm(self._bridges.error * weights))
-        products = (scores * weights) @ scores.T
+        products, gradient = (scores * weights) @ scores.T, scores @ weights
+        # In log t the likelihood is close to a·exp(−s) + b·s, for which this corrects the difference.
+        gradient[dim:] -= np.diag(information)[dim:] * self._difference**2 / 6
         return Expansion(
-            x, t, frame, units, float(totals[0]), error, scores @ weights, information, products
+            x, t, frame, units, float(totals[0]), error, gradient, information, products
         )
 
     def moved(self, at: Expansion, step: Array, method: str) -> tuple[Array, float]:
@@ -158,7 +163,10 @@ class Likelihood:
                 step = vectors @ (
                     vectors.T @ at.gradient / np.maximum(np.abs(values), 1e-3 * total)
                 )
-                converged = bool(step @ at.gradient < 0.1 and np.linalg.norm(step) < 0.05)
+                # Newton's method leaves an error of about the square of its last step.
+                converged = bool(
+                    step @ step < min(0.1 / np.sqrt(total), 0.01) * min(self._efficiency, 1)
+                )
             else:
                 rate = 0.5 / total if step_size is None else step_size / at.units[0] ** 2
                 step = at.gradient * np.where(

@@ -101,6 +101,10 @@ def first_guesses(kernels: Kernels, sample: Sample, known: float | None) -> tupl
         if known is None
         else np.full(len(squares), known)
     )
+    if known is None:
+        # The mean squared distance is about dim·t − S·t²/6.
+        scalar = kernels("roughness")(x=x, w=np.ones(kernels.components)).scalar
+        times *= np.clip(1 + scalar * kernels.speed * times / (6 * kernels.dim), 0.7, 1.5)
     if kernels.has_drift:
         back = kernels("flow").scan(16, x=x, time=times, duration=-times / 16, growth=0).x
         x = np.where(kernels.is_valid(back), back, x)
