@@ -1,0 +1,47 @@
+"""symgeo with default options, on manifolds that are declared as a user would."""
+
+import numpy as np
+import sympy as sp
+
+import symgeo as sg
+from peers.problems import NORTH, hills_metric
+
+
+def _sphere():
+    x, y, z = sp.symbols("x y z", real=True)
+    return sg.LevelSet((x, y, z), [x**2 + y**2 + z**2 - 1])
+
+
+def _hills():
+    u, v = sp.symbols("u v", real=True)
+    return sg.Chart((u, v), sp.Matrix(hills_metric(sp, u, v)))
+
+
+def paths(t, count):
+    sphere = _sphere()
+    return lambda: sg.simulate(sphere, NORTH, t, count, save="end", rng=0).end
+
+
+def density(ends, t):
+    sphere = _sphere()
+    return lambda: sg.log_density(sphere, NORTH, ends, t, rng=0).value
+
+
+def mean(data):
+    sphere, data = _sphere(), np.array(data)
+
+    def call():
+        found = sg.diffusion_mean(sphere, data, rng=0)
+        return [*found.mean, found.t]
+
+    return call
+
+
+def exp(x, v):
+    hills, x, v = _hills(), np.array(x), np.array(v)
+    return lambda: hills.exp(x, v)
+
+
+def log(x, y):
+    hills, x, y = _hills(), np.array(x), np.array(y)
+    return lambda: hills.log(x, y)
