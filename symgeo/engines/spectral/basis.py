@@ -45,19 +45,20 @@ class Basis(ABC):
 class Family(ABC):
     """Bases of any size on one manifold.
 
-    One of about `reach`·kᵈ functions resolves waves of number k in the induced metric. No basis
-    smaller than `least` resolves the manifold's shape, and rounding blurs kernels below `floor`
-    times their greatest value.
+    One of about `reach`·kᵈ functions resolves waves of number k in the induced metric. Kernels
+    below `floor` times their greatest value are lost in rounding.
     """
 
     reach: float
-    least: float = 0.0
     floor: float = 1e-13
-    nodes_per_function: float
     seconds_per_node: float = 1e-5
 
     @abstractmethod
     def basis(self, size: int) -> Basis: ...
+
+    def node_count(self, size: int) -> float:
+        """About how many nodes the quadrature of a basis has."""
+        return 3.0 * size
 
 
 def rate(function: Map, x: Array, velocity: Array) -> Array:

@@ -17,7 +17,7 @@ _ENTRIES_AT_ONCE = 1_000_000
 _PAIRS_AT_ONCE = 1_000_000
 # Rungs differ by a factor of 1.2 in wave number, so a slowly converging error exceeds their gap.
 _SAFETY = 3.0
-_STALLED = 0.7
+_STALLED = 0.87  # a misfit that shrinks less than this from rung to rung is not converging
 _UNRESOLVED = 0.5  # beyond this relative error a density may as well be zero
 
 
@@ -179,7 +179,7 @@ def _refine(ladder: Ladder, pairs: _Pairs, tol: float, budget: float) -> tuple[A
             if fine.misfit > _STALLED * coarse.misfit:
                 # Both rungs miss the same fine ripple in the model, so they agree on its average.
                 action = 1 + np.log1p(peak / (np.abs(close) + floor))
-                gap += np.abs(close) * fine.misfit * (fine.misfit + 0.1) * action
+                gap += 2 * np.abs(close) * fine.misfit * (fine.misfit + 0.1) * action
             resolved = (gap < _UNRESOLVED * close) & ~missed
             found = np.log(np.where(resolved, close, np.abs(close) + gap))
             doubt = np.where(resolved, -np.log1p(-gap / close), np.inf)

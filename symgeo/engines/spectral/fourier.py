@@ -11,8 +11,6 @@ from symgeo.kernels.mesh import angle_grid
 
 
 class Fourier(Family):
-    nodes_per_function = 2.5
-
     def __init__(self, kernels: Kernels) -> None:
         indices, periods, _ = kernels.periods
         self.kernels, self.periods = kernels, periods[np.argsort(indices), 0]

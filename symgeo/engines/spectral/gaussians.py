@@ -14,11 +14,12 @@ from symgeo.kernels.mesh import pack, pack_about, unrolled
 _SURVEY = 200
 # In units of the least distance between centres.
 _WIDTH, _STEP = 2.1, 0.3
+_TURN = 0.2  # the angle that the tangent space may turn by from one node to the next
+_MOST_REFINED = 7
 
 
 class Gaussians(Family):
-    nodes_per_function, seconds_per_node = 24, 4e-5
-    floor = 1e-10
+    floor, seconds_per_node = 1e-10, 4e-5
 
     def __init__(self, kernels: Kernels, points: Array) -> None:
         self.kernels, self.points = kernels, points
@@ -28,22 +29,49 @@ class Gaussians(Family):
         self._volume = survey.shape[1] * spacing**kernels.dim
         speeds = np.linalg.eigvalsh(np.nan_to_num(cometric(kernels, np.positive, survey)))
         slowest = np.quantile(speeds[:, -kernels.dim], 0.1) ** 0.5
-        self.reach = self._volume * (0.45 / slowest) ** kernels.dim
+        self.reach = float(self._volume * (0.45 / slowest) ** kernels.dim)
+
+        # Sharp ridges need a finer quadrature than the smaller bases would, up to a limit.
+        finest = spacing * _MOST_REFINED ** (-1 / kernels.dim)
+        self._ridge_step = max(_TURN / (_curvature(kernels, survey) + 1e-300), _STEP * finest)
+
+    def _lengths(self, size: int) -> tuple[float, float]:
+        """The spacing of the centres, and of the quadrature's lattice."""
+        power = 1 / self.kernels.dim
+        spacing = (self._volume / size) ** power
+        return spacing, min(_STEP * spacing, self._ridge_step * (_SURVEY / size) ** (power / 2))
 
     def basis(self, size: int) -> Basis:
-        return _Bumps(self.kernels, self.points, (self._volume / size) ** (1 / self.kernels.dim))
+        return _Bumps(self.kernels, self.points, *self._lengths(size))
+
+    def node_count(self, size: int) -> float:
+        return 2.1 * self._volume / self._lengths(size)[1] ** self.kernels.dim
+
+
+def _curvature(kernels: Kernels, x: Array) -> float:
+    """How fast the tangent space turns in the coordinates, at all but the sharpest few points."""
+
+    def tangents(p: Array) -> Array:
+        velocities = np.nan_to_num(kernels("unit_fields")(x=p).velocity)
+        return np.linalg.svd(velocities.T)[0][..., : kernels.dim]
+
+    here, turns, length = tangents(x), [], 1e-5 * np.ptp(x, axis=1).max()
+    for direction in here.T:
+        there = tangents(x + length * direction)
+        turns.append(np.linalg.norm(there - here @ (here.mT @ there), axis=(1, 2)) / length)
+    return float(np.quantile(np.linalg.norm(turns, axis=0), 0.95))
 
 
 class _Bumps(Basis):
     ridge = 1e-14
 
-    def __init__(self, kernels: Kernels, seeds: Array, spacing: float) -> None:
+    def __init__(self, kernels: Kernels, seeds: Array, spacing: float, step: float) -> None:
         centres = pack(kernels, seeds, spacing)
         self._kernels, self._width, self.size = kernels, _WIDTH * spacing, centres.shape[1]
         self._centres = self._place(centres).T
-        self.nodes, self.weights = quadrature(kernels, centres, _STEP * spacing)
+        self.nodes, self.weights = quadrature(kernels, centres, step)
         self._tree = scipy.spatial.KDTree(self._place(self.nodes).T)
-        self._link = 3 * _STEP / _WIDTH
+        self._link = 3 * step / self._width
         pairs = self._tree.query_pairs(self._link, output_type="ndarray").T
         graph = scipy.sparse.coo_array((np.ones(pairs.shape[1]), pairs), (self._tree.n,) * 2)
         self._labels = np.append(scipy.sparse.csgraph.connected_components(graph, False)[1], -1)

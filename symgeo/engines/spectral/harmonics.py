@@ -18,8 +18,6 @@ _GRAZING = 0.5
 class Harmonics(Family):
     """Directions are taken after the linear map that makes the best-fitting ellipsoid round."""
 
-    nodes_per_function = 3.5
-
     def __init__(self, kernels: Kernels, points: Array) -> None:
         self.kernels, self.points, n = kernels, points, kernels.size
         middle, width = points.mean(axis=1, keepdims=True), points.std(axis=1, keepdims=True)

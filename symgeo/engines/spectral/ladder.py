@@ -57,7 +57,7 @@ class Ladder:
     def first_rung(self, t: Array) -> Array:
         """The lowest rung that can check a finer one at each t. It may be beyond the ladder."""
         number = np.sqrt(2 * _DECAY / (self.kernels.speed * t) + _DECAY * self._confinement**2)
-        needed = np.maximum(self.family.reach * number**self.kernels.dim, self.family.least)
+        needed = self.family.reach * number**self.kernels.dim
         sizes = np.array(self.sizes)
         rung = np.searchsorted(sizes, needed)
         # The top two rungs are worth a try for a time that is only a little too short.
@@ -94,9 +94,14 @@ class Ladder:
     def solving_seconds(self, rung: int) -> float:
         """About how long one core takes to solve for a rung's modes."""
         n = self.sizes[rung]
-        nodes = self.family.nodes_per_function * n
+        nodes = self.family.node_count(n)
         cubic = 2.5e-10 if self.reversible else 1.2e-9
-        return 0.005 + self.family.seconds_per_node * nodes + 6e-11 * nodes * n**2 + cubic * n**3
+        return (
+            0.005
+            + self.family.seconds_per_node * nodes
+            + 6e-11 * nodes * n * min(n, 1000)
+            + cubic * n**3
+        )
 
 
 def _family(kernels: Kernels, points: Array) -> Family:

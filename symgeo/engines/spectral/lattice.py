@@ -22,7 +22,7 @@ def _shares(kernels: Kernels, x: Array, charts: Array) -> tuple[Array, Array]:
     """Each chart's share at x, and its coordinate volume for a unit of induced volume."""
     inverse = np.nan_to_num(cometric(kernels, np.positive, x))
     squares = np.abs(np.linalg.det(inverse[:, charts[:, :, None], charts[:, None]])).T
-    cosines = squares / squares.sum(axis=0)
+    cosines = squares / squares.sum(axis=0) + 1e-30
     bumps = cosines**3 * np.exp(-0.5 / (len(charts) * cosines))
     return bumps / bumps.sum(axis=0), np.sqrt(squares)
 
