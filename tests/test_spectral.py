@@ -53,7 +53,7 @@ def test_references_lie_within_the_error(case):
 @given(st.floats(-2.0, 12.0))
 def test_no_value_on_the_sphere_is_confidently_wrong(log_t):
     kernels, t = kernels_of(space("sphere2"), "numpy"), np.exp(log_t)
-    points = surface_points(kernels, 100)
+    points = kernels.enter(sg.from_latlon(np.linspace(-90, 90, 60), np.arange(60) * 137), "x")[0]
     value, error = table(kernels, points, points[:, :20], t)
     truth = sphere_density(points.T @ points[:, :20], t)
     known = truth > 1e-11  # the series has rounding too

@@ -51,6 +51,9 @@ class Family(ABC):
 
     reach: float
     floor: float = 1e-13
+    # What a basis misses of the model counts as error where refining leaves more than this share
+    # of it. A sharp ridge is missed too, but it leaves less, and does little harm.
+    stalled: float = 0.87
     seconds_per_node: float = 1e-5
 
     @abstractmethod

@@ -17,7 +17,6 @@ _ENTRIES_AT_ONCE = 1_000_000
 _PAIRS_AT_ONCE = 1_000_000
 # Rungs differ by a factor of 1.2 in wave number, so a slowly converging error exceeds their gap.
 _SAFETY = 3.0
-_STALLED = 0.87  # a misfit that shrinks less than this from rung to rung is not converging
 _UNRESOLVED = 0.5  # beyond this relative error a density may as well be zero
 
 
@@ -45,7 +44,7 @@ def seconds(kernels: Kernels, t: Any, pairs: int) -> float:
     ladder = ladder_of(kernels)
     if isinstance(ladder, str):
         return math.inf
-    first = int(ladder.first_rung(np.min(t)))
+    first = ladder.first_rung(float(np.min(t)))
     if first == len(ladder.sizes):
         return math.inf
     # Some pairs usually lie far enough out to need one more rung.
@@ -146,7 +145,7 @@ def _used(points: Array, indices: Array) -> tuple[Array, Array]:
 def _noise(
     ladder: Ladder, coarse: Modes, fine: Modes, t: float, sizes: Array
 ) -> tuple[Array, float]:
-    """The typical gap between two rungs where the kernel is at most `sizes`, and its greatest value.
+    """The typical gap between two rungs where the kernel is at most `sizes`, and its peak.
 
     The gap at one pair of points can vanish by chance. Over many pairs it cannot.
     """
@@ -163,7 +162,7 @@ def _noise(
 def _refine(ladder: Ladder, pairs: _Pairs, tol: float, budget: float) -> tuple[Array, Array]:
     value, error = np.full(len(pairs.t), np.nan), np.full(len(pairs.t), np.inf)
     t, lanes = float(pairs.t.min()), np.arange(len(pairs.t))
-    first, coarse, rough, were_apart = int(ladder.first_rung(t)), None, value, lanes < 0
+    first, coarse, rough, were_apart = ladder.first_rung(t), None, value, lanes < 0
     for rung in range(first, len(ladder.sizes)):
         if not lanes.size or (rung > first + 1 and ladder.solving_seconds(rung) > budget):
             break
@@ -176,8 +175,8 @@ def _refine(ladder: Ladder, pairs: _Pairs, tol: float, budget: float) -> tuple[A
             noise, peak = _noise(ladder, coarse.modes, fine.modes, t, np.abs(close))
             gap = _SAFETY * np.maximum(np.abs(close - rough), noise)
             floor = ladder.family.floor * peak
-            if fine.misfit > _STALLED * coarse.misfit:
-                # Both rungs miss the same fine ripple in the model, so they agree on its average.
+            if fine.misfit > ladder.family.stalled * coarse.misfit:
+                # Rungs that miss the same fine ripple in the model agree on its average.
                 action = 1 + np.log1p(peak / (np.abs(close) + floor))
                 gap += 2 * np.abs(close) * fine.misfit * (fine.misfit + 0.1) * action
             resolved = (gap < _UNRESOLVED * close) & ~missed

@@ -11,6 +11,8 @@ from symgeo.kernels.mesh import angle_grid
 
 
 class Fourier(Family):
+    stalled = 0.0  # a chart has no ridges
+
     def __init__(self, kernels: Kernels) -> None:
         indices, periods, _ = kernels.periods
         self.kernels, self.periods = kernels, periods[np.argsort(indices), 0]

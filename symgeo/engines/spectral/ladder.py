@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 import math
 import threading
@@ -54,14 +55,17 @@ class Ladder:
         self._solving = threading.Lock()
         self.probes = _far_apart(everywhere, _PROBES)
 
-    def first_rung(self, t: Array) -> Array:
-        """The lowest rung that can check a finer one at each t. It may be beyond the ladder."""
+    def first_rung(self, t: float) -> int:
+        """The lowest rung that can check a finer one at time t. It may be beyond the ladder."""
         number = np.sqrt(2 * _DECAY / (self.kernels.speed * t) + _DECAY * self._confinement**2)
         needed = self.family.reach * number**self.kernels.dim
-        sizes = np.array(self.sizes)
-        rung = np.searchsorted(sizes, needed)
+        top = len(self.sizes)
         # The top two rungs are worth a try for a time that is only a little too short.
-        return np.where(needed < 1.5 * sizes[-1], np.minimum(rung, len(sizes) - 2), len(sizes))
+        return (
+            min(bisect.bisect(self.sizes, needed), top - 2)
+            if needed < 1.5 * self.sizes[-1]
+            else top
+        )
 
     def solve(self, rung: int) -> Rung | None:
         with self._solving:

@@ -50,11 +50,13 @@ class Modes:
     def project(self, function: Map, x: Array) -> Array:
         """The values at x of the basis's best approximations to a map's outputs."""
         nodes, weighted = self.basis.nodes, function(self.basis.nodes) * self.basis.weights
-        moments = sum(self.basis.values(nodes[:, i]) @ weighted.T[i] for i in _blocks(self.basis))
-        return _real(_times(self.ends, moments).T @ self.starts) @ self.basis.values(x)
+        parts = [self.basis.values(nodes[:, i]) @ weighted.T[i] for i in _blocks(self.basis)]
+        return _real(_times(self.ends, np.sum(parts, axis=0)).T @ self.starts) @ self.basis.values(
+            x
+        )
 
     def _alive(self, t: float) -> int:
-        return max(1, np.count_nonzero(self.rates.real * t > _NEGLIGIBLE))
+        return int(np.count_nonzero(self.rates.real * t > _NEGLIGIBLE))
 
     def _at_ends(self, y: Array) -> Array:
         """The basis at y, summed over its images on a quotient."""
@@ -109,7 +111,7 @@ def _assemble(kernels: Kernels, basis: Basis, reversible: bool) -> tuple[Array, 
         stacked = np.hstack(deltas)
         part = (stacked @ stacked.T) * (-kernels.speed / 2)
         if not reversible:
-            part += values @ sum(d * r for d, r in zip(deltas, rest[:, block], strict=True)).T
+            part += values @ np.einsum("dnl,dl->ln", deltas, rest[:, block])
         entries = ... if len(used) == basis.size else np.ix_(used, used)
         mass[entries] += values @ values.T
         form[entries] += part
