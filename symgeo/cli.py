@@ -6,6 +6,7 @@ import argparse
 import ast
 import contextlib
 import inspect
+import os
 import runpy
 import sys
 from collections.abc import Sequence
@@ -180,3 +181,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except SymgeoError as error:
         print(f"symgeo: {error}", file=sys.stderr)
         return 2
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1

@@ -16,7 +16,7 @@ from symgeo.declare.manifold import Manifold
 from symgeo.errors import SymgeoError, TooLargeError
 from symgeo.kernels.arrays import count, positive_number
 
-MAX_SPD_ORDER = 5
+MAX_SPD_ORDER = 4
 
 Kind = TypeVar("Kind", bound=Manifold)
 

@@ -12,20 +12,65 @@ from symgeo.errors import SymgeoError, TooLargeError
 from symgeo.geometry.declarations import Vector, free_symbols, substitute
 from symgeo.kernels.arrays import as_floats
 from symgeo.kernels.layout import Arrangement
+from symgeo.program.trees import measure
 
 MAX_COORDINATES = 256
+# The nodes in the trees of one argument's expressions, and how deep they may be nested.
+MAX_TREE, MAX_DEPTH = 300_000, 100
+_MAX_DERIVATIVES = 4
 
 Params = dict[sp.Symbol, float]
 
 
+def check_tree(value: Any, name: str) -> None:
+    """Refuse what SymPy's own recursive walks would take too long over, or overflow on."""
+    size, depth = measure(value)
+    if size > MAX_TREE or depth > MAX_DEPTH:
+        raise TooLargeError(
+            f"{name} is too large: the limit is {MAX_TREE:,} operations, nested {MAX_DEPTH} deep. "
+            "Declare it in a shorter form, with no repeated substitution into itself."
+        )
+
+
 def expression(value: Any, name: str) -> Any:
+    if not getattr(value, "is_Atom", False):
+        check_tree(value, name)
     try:
         expr = sp.sympify(value, strict=True)
     except sp.SympifyError:
         expr = None
     if not isinstance(expr, sp.Expr) or expr.is_Matrix:
         raise SymgeoError(f"{name} must be made of SymPy expressions or numbers, not {value!r}.")
-    return expr.doit() if expr.has(sp.Derivative, sp.Sum) else expr
+    if expr.args and expr.has(sp.Derivative, sp.Sum):
+        expr = expr.replace(
+            lambda part: isinstance(part, (sp.Derivative, sp.Sum)),
+            lambda part: _carry_out(part, name),
+        )
+        check_tree(expr, name)
+    return expr
+
+
+def _carry_out(operation: Any, name: str) -> Any:
+    """A derivative or a finite sum, written out. `doit` could search for a closed form for ever."""
+    expr = operation.args[0]
+    if isinstance(operation, sp.Derivative):
+        if (
+            not operation.derivative_count.is_Integer
+            or operation.derivative_count > _MAX_DERIVATIVES
+        ):
+            raise TooLargeError(
+                f"{name} has a Derivative of order above {_MAX_DERIVATIVES}. Call .doit() on it."
+            )
+        return expr.diff(*operation.variable_count)
+    for index, first, last in operation.limits:
+        finite = first.is_Integer and last.is_Integer and first <= last
+        if not finite or (last - first) * measure(expr).size > MAX_TREE / 10:
+            raise TooLargeError(
+                f"{name} has a Sum that is not short and finite. Call .doit() on it, or write out "
+                "the terms that matter."
+            )
+        expr = sp.Add(*(expr.xreplace({index: sp.Integer(k)}) for k in range(first, last + 1)))
+    return expr
 
 
 def objects(value: Any) -> Any:
@@ -39,6 +84,7 @@ def objects(value: Any) -> Any:
 
 def expressions(value: Any, name: str) -> Any:
     array = objects(value)
+    check_tree([entry for entry in array.flat if not getattr(entry, "is_Atom", False)], name)
     entries = [expression(entry, name) for entry in array.ravel()]
     return np.array(entries, dtype=object).reshape(array.shape)
 
@@ -116,6 +162,8 @@ def parameter_values(values: Any, symbols: Iterable[sp.Symbol]) -> Params:
             raise SymgeoError(f"the parameter {symbol} must be one finite number, not {value!r}.")
         if (symbol.is_positive and number <= 0) or (symbol.is_nonnegative and number < 0):
             raise SymgeoError(f"the parameter {symbol} is declared positive, but is {value!r}.")
+        if (symbol.is_negative and number >= 0) or (symbol.is_nonpositive and number > 0):
+            raise SymgeoError(f"the parameter {symbol} is declared negative, but is {value!r}.")
         found[symbol] = float(number)
     return found
 
@@ -157,4 +205,5 @@ def condition(domain: Any) -> Any:
         raise SymgeoError("the domain is empty.")
     if not isinstance(domain, sp.logic.boolalg.Boolean) or domain.is_Symbol:
         raise SymgeoError(f"domain must be a SymPy condition, such as y > 0, not {domain!r}.")
+    check_tree(domain, "domain")
     return sp.to_nnf(domain, simplify=False)

@@ -17,7 +17,7 @@ import scipy
 from symgeo.geometry.frames import Frame, spans
 from symgeo.program.calculus import derivatives, gradient, traced
 from symgeo.program.graph import Tensor, identity, tensor, zeros
-from symgeo.program.linalg import Factored, dot
+from symgeo.program.linalg import Factored, apply, dot
 
 Field = Callable[[Tensor], Any]
 
@@ -72,7 +72,7 @@ class Geometry:
 
     @traced
     def lower_index(self, x: Tensor, v: Tensor) -> Tensor:
-        return v if self.orthonormal else self.metric(x) @ v
+        return v if self.orthonormal else apply(self.metric(x), v)
 
     @traced
     def raise_index(self, x: Tensor, covector: Tensor) -> Tensor:
@@ -144,9 +144,15 @@ class Geometry:
         covector -= gradient(lambda w: bracket(v, w), u, self.lower_index(x, u))
         if not self.orthonormal:
             along_u, along_v = self.along(self.metric, x, [u, v])
-            covector += along_u @ v + along_v @ u
-            covector -= self.differential(self.metric, x, np.outer(u, v))
+            covector += apply(along_u, v) + apply(along_v, u)
+            covector -= self.differential(self.metric, x, self._outer(x, u, v))
         return (self.raise_index(x, covector) + bracket(u, v)) * 0.5
+
+    def _outer(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
+        """uᵢvⱼ where the metric has an entry, and zero elsewhere."""
+        products, (i, j) = zeros((self.components,) * 2), np.nonzero(self.metric(x))
+        products[i, j] = u[i] * v[j]
+        return products
 
     def _keep_constraints(self, x: Tensor, u: Tensor, v: Tensor, ambient: Tensor) -> Tensor:
         if not self.constrained:

@@ -16,52 +16,76 @@ from symgeo.program.graph import (
     Tensor,
     Term,
     add,
-    is_zero,
     multiply,
     ordered_nodes,
+    spend,
     tensor,
     variables,
+    zeros,
 )
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+_ARITHMETIC = {"add": add, "multiply": multiply}
 
 
 def _flat(values: Any) -> list[Any]:
     return list(tensor(values).ravel())
 
 
-def _shaped(values: list[Scalar], shape: tuple[int, ...]) -> Any:
-    return tensor(values).reshape(shape) if shape else values[0]
-
-
 class Function:
-    """A Python function of arrays, run once on variables, to be replayed and differentiated."""
+    """A Python function of arrays, run once on variables, to be replayed and differentiated.
+
+    Only what depends on the arguments is kept as work to do, so sparse functions stay cheap.
+    """
 
     def __init__(self, function: Callable[..., Any], *shapes: tuple[int, ...]) -> None:
         arguments = [variables(shape)[()] for shape in shapes]
         self._inputs = [[term.node for term in _flat(argument)] for argument in arguments]
-        result = tensor(function(*arguments))
-        self._shape = result.shape
-        self._outputs = _flat(result)
-        self._nodes = [node for node in ordered_nodes(self._outputs) if node.op != "input"]
+        self._result = tensor(function(*arguments))
+        flat = self._result.ravel()
+        filled = [(int(i), flat[i]) for i in np.flatnonzero(flat) if type(flat[i]) is Term]
+        varying = {node for nodes in self._inputs for node in nodes}
+        self._nodes = []
+        oldest = min((node.number for node in varying), default=0)
+        for node in ordered_nodes((term for _, term in filled), oldest):
+            for arg in node.args:
+                if type(arg) is Term and arg.node in varying:
+                    varying.add(node)
+                    self._nodes.append(node)
+                    break
+        self._places = [place for place, term in filled if term.node in varying]
+        self._outputs = [term for _, term in filled if term.node in varying]
+        self._work = len(self._nodes) + len(self._outputs) + flat.size / 50
+        spend(self._work + len(filled))
+
+    @property
+    def is_constant(self) -> bool:
+        return not self._outputs
 
     def __call__(self, *arguments: Any) -> Any:
-        read = self._replay(arguments)
-        return _shaped([read(output) for output in self._outputs], self._shape)
+        read, result = self._replay(arguments), self._result.copy()
+        result.reshape(-1)[self._places] = [read(output) for output in self._outputs]
+        return result[()] if not result.ndim else result
 
     def _replay(self, arguments: tuple[Any, ...]) -> Callable[[Scalar], Scalar]:
+        spend(self._work)
         values: dict[Node, Scalar] = {}
         for nodes, argument in zip(self._inputs, arguments, strict=True):
             values.update(zip(nodes, _flat(argument), strict=True))
 
         def read(value: Scalar) -> Scalar:
-            if isinstance(value, Term) and value.node in values:
+            if type(value) is Term and value.node in values:
                 found = values[value.node]
                 return found if value.scale == 1 else multiply(found, value.scale)
             return value
 
         for node in self._nodes:
-            values[node] = call(node.op, *map(read, node.args))
+            if arithmetic := _ARITHMETIC.get(node.op):
+                values[node] = arithmetic(read(node.args[0]), read(node.args[1]))
+            else:
+                values[node] = call(node.op, *map(read, node.args))
         return read
 
     def _partials(self, read: Callable[[Scalar], Scalar]) -> Callable[[Node], tuple[Any, ...]]:
@@ -75,30 +99,42 @@ class Function:
         """The derivatives at x along each row of `directions` (forward mode)."""
         read = self._replay((x,))
         partials = self._partials(read)
-        rows = [self._push_one(direction, read, partials) for direction in directions]
-        return tensor(rows).reshape(len(rows), *self._shape)
+        rows = zeros((len(directions), self._result.size))
+        for row, direction in zip(rows, directions, strict=True):
+            row[self._places] = self._push_one(direction, read, partials)
+        return rows.reshape(len(rows), *self._result.shape)
 
     def _push_one(
         self, direction: Tensor, read: Callable[..., Any], partials: Callable[..., Any]
     ) -> list[Scalar]:
-        rates = {n: d for n, d in zip(self._inputs[0], direction, strict=True) if not is_zero(d)}
+        rates = {n: d for n, d in zip(self._inputs[0], direction, strict=True) if d}
+        spend(len(self._nodes) / 4 + len(self._outputs))
 
         def rate(value: Scalar) -> Scalar:
-            if isinstance(value, Term) and value.node in rates:
-                return multiply(rates[value.node], value.scale)
+            if type(value) is Term and value.node in rates:
+                found = rates[value.node]
+                return found if value.scale == 1 else multiply(found, value.scale)
             return 0.0
 
         for node in self._nodes:
-            steps = [rate(arg) for arg in node.args]
-            if not any(steps):
+            for arg in node.args:
+                if type(arg) is Term and arg.node in rates:
+                    break
+            else:
                 continue
+            steps = [rate(arg) for arg in node.args]
             total: Scalar = 0.0
-            if node.op == "where":
+            if node.op == "add":
+                total = add(*steps)
+            elif node.op == "where":
                 total = where(read(node.args[0]), *steps[1:])
-            for partial, step in zip(partials(node), steps, strict=False):
-                if step:
-                    total = add(total, multiply(partial, step))
-            rates[node] = total
+            else:
+                for partial, step in zip(partials(node), steps, strict=False):
+                    if step:
+                        total = add(total, multiply(partial, step))
+            if total:
+                rates[node] = total
+        spend(len(rates))
         return [rate(output) for output in self._outputs]
 
     def pull(self, x: Tensor, weights: Any) -> Tensor:
@@ -114,7 +150,9 @@ class Function:
             if isinstance(value, Term):
                 sums[value.node] = add(sums.get(value.node, 0.0), multiply(amount, value.scale))
 
-        for output, weight in zip(self._outputs, _flat(weights), strict=True):
+        spend(self._work)
+        weights = tensor(weights).reshape(self._result.size)[self._places]
+        for output, weight in zip(self._outputs, weights, strict=True):
             credit(output, weight)
         for node in reversed(self._nodes):
             if sums.get(node):

@@ -7,6 +7,7 @@ Vectors and matrices are NumPy arrays of such values.
 
 from __future__ import annotations
 
+import gc
 import itertools
 import threading
 from collections.abc import Iterable, Iterator
@@ -19,6 +20,8 @@ from numpy.typing import NDArray
 from symgeo.errors import TooLargeError
 
 MAX_NODES = 600_000
+# Work that makes no node is limited too: visits to nodes, and to the entries of arrays.
+MAX_WORK = 5 * MAX_NODES
 
 Tensor: TypeAlias = NDArray[Any]
 
@@ -80,28 +83,47 @@ Scalar: TypeAlias = Term | float
 @contextmanager
 def workspace() -> Iterator[None]:
     """Hold the nodes of one derivation, and release them afterwards."""
-    outer = getattr(_local, "nodes", None)
-    _local.nodes = {}
+    outer = getattr(_local, "nodes", None), getattr(_local, "work", 0)
+    _local.nodes, _local.work = {}, 0
+    # Nodes form no cycles, and searching them for some would take half of the time.
+    collecting = gc.isenabled()
+    gc.disable()
     try:
         with np.errstate(all="ignore"):
             yield
     finally:
-        _local.nodes = outer
+        _local.nodes, _local.work = outer
+        if collecting:
+            gc.enable()
+
+
+def _too_large() -> TooLargeError:
+    return TooLargeError(
+        f"this derivation is past the limit of {MAX_NODES:,} operations, or of {MAX_WORK:,} steps "
+        "to find them. Declare fewer coordinates or a sparser metric, or split the space into a "
+        "Product."
+    )
+
+
+def spend(work: float) -> None:
+    """Count work that is about to be done, and refuse it if it is past the limit."""
+    _local.work += work
+    if _local.work > MAX_WORK:
+        raise _too_large()
+
+
+def _new(key: tuple[Any, ...], *args: Scalar) -> Node:
+    nodes = _local.nodes
+    if len(nodes) >= MAX_NODES:
+        raise _too_large()
+    node = nodes[key] = Node(key[0], args)
+    return node
 
 
 def intern(op: str, *args: Scalar) -> Node:
     """The one node that applies `op` to `args`."""
     key = (op, *[(a.scale, a.node) if type(a) is Term else a for a in args])
-    nodes: dict[tuple[Any, ...], Node] = _local.nodes
-    node = nodes.get(key)
-    if node is None:
-        if len(nodes) >= MAX_NODES:
-            raise TooLargeError(
-                f"this derivation needs more than {MAX_NODES:,} operations, which is the limit. "
-                "Declare fewer coordinates or a sparser metric, or split the space into a Product."
-            )
-        node = nodes[key] = Node(op, args)
-    return node
+    return _local.nodes.get(key) or _new(key, *args)
 
 
 def variables(shape: int | tuple[int, ...]) -> Tensor:
@@ -115,6 +137,7 @@ def tensor(values: Any) -> Tensor:
 
 
 def zeros(shape: int | tuple[int, ...]) -> Tensor:
+    spend(np.prod(shape) / 50)
     return np.full(shape, 0.0, dtype=object)
 
 
@@ -123,7 +146,7 @@ def identity(size: int) -> Tensor:
 
 
 def is_zero(values: Any) -> bool:
-    return all(type(value) is not Term and value == 0 for value in np.ravel(values))
+    return not np.count_nonzero(tensor(values))
 
 
 def add(a: Scalar, b: Scalar) -> Scalar:
@@ -142,9 +165,9 @@ def add(a: Scalar, b: Scalar) -> Scalar:
         a, b = b, a
     # Other common factors stay inside: dividing by them would round the constants.
     common = a.scale if abs(a.scale) == abs(b.scale) else (1.0 if a.scale > 0 else -1.0)
-    return Term(
-        common, intern("add", Term(a.scale / common, a.node), Term(b.scale / common, b.node))
-    )
+    left, right = a.scale / common, b.scale / common
+    key = ("add", left, a.node, right, b.node)
+    return Term(common, _local.nodes.get(key) or _new(key, Term(left, a.node), Term(right, b.node)))
 
 
 def multiply(a: Scalar, b: Scalar) -> Scalar:
@@ -161,7 +184,8 @@ def multiply(a: Scalar, b: Scalar) -> Scalar:
         return multiply(first.args[0], scale)
     if second.op == "reciprocal" and getattr(second.args[0], "node", None) is first:
         return scale
-    return Term(scale, intern("multiply", Term(1.0, first), Term(1.0, second)))
+    key = ("multiply", first, second)
+    return Term(scale, _local.nodes.get(key) or _new(key, Term(1.0, first), Term(1.0, second)))
 
 
 def reciprocal(a: Scalar) -> Scalar:
@@ -182,13 +206,13 @@ def integer_power(base: Scalar, exponent: int) -> Scalar:
     return multiply(square, base) if exponent % 2 else square
 
 
-def ordered_nodes(values: Iterable[Scalar]) -> list[Node]:
-    """Every node that `values` need, each after its arguments."""
+def ordered_nodes(values: Iterable[Scalar], oldest: int = 0) -> list[Node]:
+    """Every node that `values` need, each after its arguments, back to the number `oldest`."""
     seen = {value.node for value in values if isinstance(value, Term)}
     pending = list(seen)
     while pending:
         for arg in pending.pop().args:
-            if type(arg) is Term and arg.node not in seen:
+            if type(arg) is Term and arg.node not in seen and arg.node.number >= oldest:
                 seen.add(arg.node)
                 pending.append(arg.node)
     return sorted(seen, key=lambda node: node.number)

@@ -10,12 +10,39 @@ import numpy as np
 
 from symgeo.program.calculus import gradient
 from symgeo.program.functions import log, sqrt
-from symgeo.program.graph import Tensor, identity, reciprocal, tensor, zeros
+from symgeo.program.graph import Tensor, identity, reciprocal, spend, tensor, zeros
 
 
 def dot(a: Tensor, b: Tensor) -> Any:
     """The sum of the products of all entries, which is zero for empty arrays."""
-    return sum(np.ravel(a * b), 0.0)
+    return sum(filter(None, np.ravel(a * b)), 0.0)
+
+
+def contract(a: Tensor, b: Tensor, axes: tuple[tuple[int, ...], tuple[int, ...]]) -> Tensor:
+    """`numpy.tensordot`, in a time that depends on the entries which are not zero."""
+    spend((a.size + b.size) / 20)
+    a, b = (np.moveaxis(t, own, range(len(own))) for t, own in zip((a, b), axes, strict=True))
+    count = len(axes[0])
+    shape, size = a.shape[count:] + b.shape[count:], math.prod(a.shape[:count])
+    left, right = a.reshape(size, -1), b.reshape(size, -1)
+    result = zeros((left.shape[1], right.shape[1]))
+    in_left, in_right = left.astype(bool), right.astype(bool)
+    spend(in_left.sum(axis=1) @ in_right.sum(axis=1))
+    for k in np.flatnonzero(in_left.any(axis=1) & in_right.any(axis=1)):
+        rows, columns = np.flatnonzero(in_left[k]), np.flatnonzero(in_right[k])
+        result[rows[:, None], columns] += np.outer(left[k, rows], right[k, columns])
+    return result.reshape(shape)
+
+
+def apply(matrix: Tensor, vector: Tensor) -> Tensor:
+    """`matrix @ vector`, for a matrix that may be large and sparse."""
+    return contract(matrix, tensor(vector), ((1,), (0,)))
+
+
+def _combine(weights: Tensor, rows: Tensor) -> Any:
+    """`weights @ rows`, without the zero weights."""
+    used = np.flatnonzero(weights)
+    return weights[used] @ rows[used] if used.size else 0.0
 
 
 class Factored:
@@ -27,9 +54,10 @@ class Factored:
         self.pivots = zeros(size)
         scaled = zeros((size, size))
         for j in range(size):
-            scaled[j:, j] = matrix[j:, j] - (scaled[j:, :j] @ self.lower[j, :j] if j else 0.0)
+            scaled[j:, j] = matrix[j:, j] - _combine(self.lower[j, :j], scaled[j:, :j].T)
             self.pivots[j] = scaled[j, j]
-            self.lower[j + 1 :, j] = scaled[j + 1 :, j] * reciprocal(self.pivots[j])
+            below = j + 1 + np.flatnonzero(scaled[j + 1 :, j])
+            self.lower[below, j] = scaled[below, j] * reciprocal(self.pivots[j])
 
     @property
     def roots(self) -> Tensor:
@@ -40,7 +68,7 @@ class Factored:
 
     def whiten(self, v: Tensor) -> Tensor:
         """√D Lᵀ v, whose squared length is vᵀ A v."""
-        return self.roots * (self.lower.T @ v)
+        return self.roots * apply(self.lower.T, v)
 
     def unwhiten(self, w: Tensor) -> Tensor:
         return self._back(tensor([reciprocal(root) for root in self.roots]) * w)
@@ -48,7 +76,7 @@ class Factored:
     def solve(self, b: Tensor) -> Tensor:
         x = tensor(b)
         for i in range(1, len(x)):
-            x[i] = x[i] - self.lower[i, :i] @ x[:i]
+            x[i] = x[i] - _combine(self.lower[i, :i], x[:i])
         for i, pivot in enumerate(self.pivots):
             x[i] = x[i] * reciprocal(pivot)
         return self._back(x)
@@ -58,7 +86,7 @@ class Factored:
 
     def _back(self, x: Tensor) -> Tensor:
         for i in reversed(range(len(x) - 1)):
-            x[i] = x[i] - self.lower[i + 1 :, i] @ x[i + 1 :]
+            x[i] = x[i] - _combine(self.lower[i + 1 :, i], x[i + 1 :])
         return x
 
 

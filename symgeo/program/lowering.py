@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -82,7 +83,7 @@ def lower(expressions: Any, values: Mapping[sp.Symbol, Scalar]) -> Tensor:
             return values[expr]
         if labels is not None and isinstance(expr, AppliedUndef):
             return unknown(labels.setdefault(expr.func, len(labels)), *map(visit, expr.args))
-        if labels is not None and expr.is_Number and expr.is_real and not expr.is_zero:
+        if labels is not None and expr.is_Number and _atom(expr):
             sign = 1.0 if expr > 0 else -1.0
             return unknown(labels.setdefault(abs(expr), len(labels))) * sign
         if expr.is_Atom:
@@ -120,13 +121,15 @@ def _atom(expr: Any) -> Scalar:
         return float(bool(expr))
     if expr.is_Symbol:
         raise SymgeoError(f"the symbol {expr} is not declared. Give it a value in params.")
-    if not expr.is_real:
-        raise SymgeoError(f"{expr} is not a finite real number. Formulas must be real.")
+    if not expr.is_real or not math.isfinite(expr):
+        raise SymgeoError(
+            f"{expr.evalf(6)} is not a finite real number. Formulas must be real, and fit float64."
+        )
     return float(expr)
 
 
 def _power(base: Scalar, exponent: Any, visit: Callable[[Any], Any]) -> Scalar:
-    if exponent.is_Number and float(2 * exponent).is_integer():
+    if exponent.is_Number and abs(_atom(exponent)) < 2**31 and float(2 * exponent).is_integer():
         whole, half = divmod(abs(int(2 * exponent)), 2)
         sign = 1 if exponent > 0 else -1
         result: Any = integer_power(base, sign * whole)

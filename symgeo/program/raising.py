@@ -17,10 +17,12 @@ from symgeo.program.polynomials import Abandoned
 from symgeo.program.program import CONSTANT, Operand, Program
 from symgeo.program.ratios import Ratio
 from symgeo.program.rewriting import Rewriter
+from symgeo.program.trees import measure
 
 # The most operations, and the deepest nesting, in a formula that is written out unsimplified.
 MAX_FORMULA, _MAX_DEPTH = 100_000, 120
-_SPARE_GENERATORS = 8
+_LONGEST_KEPT, _SPARE_GENERATORS = 2000, 8
+_ARITHMETIC = ("add", "multiply", "reciprocal")
 _LARGEST_DENOMINATOR = 10_000
 _SYMPY: dict[str, Callable[..., Any]] = {op: kind for kind, op in OPERATIONS.items()} | {
     "reciprocal": lambda a: 1 / a,
@@ -56,12 +58,15 @@ class Raising:
                 f"nested {_MAX_DEPTH} deep. Call it on points, or read .source(), which computes "
                 "each shared part once."
             )
-        return self._plain(self._results)
+        return self.plain()
 
-    def compact(self, budget: float) -> list[Any]:
-        """The formulas as simplified products. Raises `Abandoned` past the budget."""
+    def compact(self, budget: float, to_compute: bool = False) -> list[Any]:
+        """The formulas as simplified products. Raises `Abandoned` past the budget.
+
+        Formulas that are `to_compute` with are not expanded where that could lose digits.
+        """
         program = self._program
-        calls = sum(op not in ("add", "multiply", "reciprocal") for op, _ in program.instructions)
+        calls = sum(op not in _ARITHMETIC for op, _ in program.instructions)
         rewriter = Rewriter(len(self._symbols) + 2 * calls + _SPARE_GENERATORS, budget)
         inputs = [rewriter.atom(symbol) for symbol in self._symbols]
 
@@ -71,7 +76,12 @@ class Raising:
             rest = rewriter.sqrt(rewriter.atom(rest.base)) if root else rewriter.atom(rest)
             return rewriter.multiply(rewriter.atom(rational), rest)
 
+        def stable(value: Any) -> bool:
+            return not isinstance(value, Ratio) or rewriter.is_stable(value)
+
         def apply(op: str, *args: Any) -> Any:
+            if to_compute and op not in _ARITHMETIC and not all(map(stable, args)):
+                raise Abandoned
             if op == "where" and args[1] == args[2]:
                 return args[1]
             if (found := rewriter.apply(op, *args)) is not None:
@@ -94,10 +104,18 @@ class Raising:
         written: dict[Ratio, Any] = {}
         for value, result, size in zip(values, self._results, self._sizes()[0], strict=True):
             if value not in written:
+                options = [rewriter.shortest(value)] if not to_compute or stable(value) else []
                 # Expanding a sum of powers can only make it longer.
-                swollen = rewriter.terms(value) > max(size, 8)
-                written[value] = self._plain([result])[0] if swollen else rewriter.shortest(value)
+                if size <= (measure(options[0]).size if options else _LONGEST_KEPT):
+                    options += self._plain([result])
+                if not options:
+                    raise Abandoned
+                written[value] = min(options, key=lambda option: measure(option).size)
         return [written[value] for value in values]
+
+    def plain(self) -> list[Any]:
+        """The program written out. Its parts are shared, but its trees may be of any size."""
+        return self._plain(self._results)
 
     def _plain(self, results: Sequence[Operand]) -> list[Any]:
         return self._run(results, self._symbols, _exact, self._apply)
@@ -116,7 +134,7 @@ class Raising:
         """How deep functions are nested, which no rewriting reduces."""
 
         def nest(op: str, *args: int) -> int:
-            return max(args, default=0) + (op not in ("add", "multiply", "reciprocal"))
+            return max(args, default=0) + (op not in _ARITHMETIC)
 
         return max(self._run(self._results, [0] * len(self._symbols), lambda _: 0, nest))
 

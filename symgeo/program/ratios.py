@@ -10,7 +10,7 @@ import functools
 import math
 from collections.abc import Iterable
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from symgeo.program.polynomials import Abandoned, Polynomial, Polynomials
 
@@ -36,6 +36,8 @@ class Ratios:
         self.factors: list[Polynomial] = list(self.polynomials.ring.gens)
         self.zeros: list[Polynomial] = []  # the equations of a level set
         self.sines: list[int] = []  # generators to divide by, since 1 − cos² hides them
+        # Sums that lose no more digits than the program's own: none is an expanded product of sums.
+        self.unexpanded: set[int] = set(range(generators))
         self._roots: dict[int, Ratio] = {}
         self._indices = {factor: i for i, factor in enumerate(self.factors)}
         self._quotient = functools.cache(self._find_quotient)
@@ -106,13 +108,14 @@ class Ratios:
         first, second = dict(a.powers), dict(b.powers)
         shared = {f: min(first.get(f, 0), second.get(f, 0)) for f in first | second}
         denominator = math.lcm(a.number.denominator, b.number.denominator)
-        total: Any = sum(
-            self.expand((f, own.get(f, 0) - power) for f, power in shared.items())
-            * int(ratio.number * denominator)
-            for ratio, own in ((a, first), (b, second))
-        )
+        rests = [[(f, own.get(f, 0) - p) for f, p in shared.items()] for own in (first, second)]
+        scales = [int(ratio.number * denominator) for ratio in (a, b)]
+        total = self.of(self.expand(rests[0]) * scales[0] + self.expand(rests[1]) * scales[1])
+        sums = [[f for f, p in rest if f >= self.generators for _ in range(p)] for rest in rests]
+        if all(len(own) < 2 and self.unexpanded.issuperset(own) for own in sums):
+            self.unexpanded.update(factor for factor, _ in total.powers)
         return self.multiply(
-            Ratio(Fraction(1, denominator), tuple(shared.items())), self._tidy(self.of(total))
+            Ratio(Fraction(1, denominator), tuple(shared.items())), self._tidy(total)
         )
 
     def _tidy(self, ratio: Ratio) -> Ratio:

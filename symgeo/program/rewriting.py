@@ -153,7 +153,3 @@ class Rewriter(Writer):
 
     def _plain_root(self, square: Ratio) -> Ratio:
         return self._root(sp.Pow(self.expression(square), sp.S.Half), square)
-
-    def terms(self, value: Ratio) -> int:
-        """How many terms the value's sums have."""
-        return sum(len(self.factors[factor]) for factor, _ in value.powers)

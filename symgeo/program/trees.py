@@ -15,7 +15,9 @@ class Measure(NamedTuple):
 def _children(item: Any) -> Any:
     if isinstance(item, sp.MatrixBase):
         return item.values()
-    return item if isinstance(item, (tuple, list)) else getattr(item, "args", ())
+    if isinstance(item, sp.Basic):
+        return item.args
+    return item if isinstance(item, (tuple, list)) else ()
 
 
 def measure(value: Any) -> Measure:

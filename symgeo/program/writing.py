@@ -38,6 +38,17 @@ class Writer(Ratios):
                 odd[atom] = odd[atom.args[0]] = 1
         return math.prod(odd.values(), start=1 if coefficient > 0 else -1)
 
+    def is_stable(self, value: Ratio) -> bool:
+        """Whether it keeps its digits, unlike x² − 2cx + c² + 1 for (x − c)² + 1."""
+        return all(
+            factor in self.unexpanded
+            or len(self._shortened(factor)) <= 2
+            or {self._sign_of_term(*term) for term in self._shortened(factor).items()}
+            in ({1}, {-1})
+            for factor, _ in self.factored(value).powers
+            if factor >= self.generators
+        )
+
     def expression(self, value: Ratio) -> Any:
         return self._assemble(value, {})
 
@@ -64,7 +75,7 @@ class Writer(Ratios):
             before, after = powers.get(i, 0), powers.get(i, 0) + top * powers[factor]
             saved = column.count(top) - column.count(0)
             if atom.is_Symbol and atom.is_positive:
-                worthwhile = saved > 0
+                worthwhile = saved > 0 or (saved == 0 and top > 1 and before < 0 == after)
             else:
                 # Anything else may be zero, so it must be a divisor already.
                 worthwhile = before < 0 == after and powers[factor] == 1 and saved >= 0
@@ -129,10 +140,9 @@ def _product(number: Any, powers: Iterable[tuple[Any, int]]) -> Any:
                 if exponents.get(candidate, 0) % 2 == 1 and exponents.pop(base, None):
                     exponents[sp.Abs(inner, evaluate=False)] = exponents.pop(candidate)
                     number *= sign
-        elif base.func in (sp.sin, sp.sinh) and sp.S(exponents[base]).is_positive:
-            even, ratio = (sp.cos, sp.tan) if base.func is sp.sin else (sp.cosh, sp.tanh)
-            cosine = even(*base.args, evaluate=False)
+        elif base.func is sp.sin and sp.S(exponents[base]).is_positive:
+            cosine = sp.cos(*base.args, evaluate=False)
             if exponents.get(cosine) == -exponents[base]:
-                exponents[ratio(*base.args)] = exponents.pop(base)
+                exponents[sp.tan(*base.args)] = exponents.pop(base)
                 exponents[cosine] = 0
     return sp.Mul(number, *(base**exponent for base, exponent in exponents.items()))

@@ -75,41 +75,19 @@ def formula(model: Model, request: tuple[Any, ...]) -> Any:
 @functools.lru_cache(maxsize=256)
 def _short_formulas(model: Model, request: tuple[Any, ...]) -> Tensor | None:
     """Compact formulas that are fit to compute with, if they are cheap to find and shorter."""
-    if request[0] == "expression" or _has_offsets(model, request):
+    if request[0] == "expression":
         return None
     raising = _raising(model, request)
     if not 0 < raising.operations <= _MOST_REWRITTEN:
         return None
     budget = min(_LEAST_BUDGET + _BUDGET_PER_OPERATION * raising.operations, _MOST_BUDGET)
     try:
-        entries = tuple(raising.compact(budget))
+        entries = tuple(raising.compact(budget, to_compute=True))
         lowered = build(model, "quantity", ("expression", entries), lambda _: None)
     except (Abandoned, SymgeoError):
         return None
     shorter = lowered.operations < 0.8 * raising.operations
     return tensor(entries).reshape(raising.shape) if shorter else None
-
-
-def _has_offsets(model: Model, request: tuple[Any, ...]) -> bool:
-    """Whether a coordinate is shifted, as in (x − 10⁶)², whose expansion would lose digits."""
-    coords = set(model.space.coords)
-    pending: list[Any] = [request[1:], model.drift, model.potential, model.scale, model.fields]
-    pending += [(part.metric, part.embedding, part.equations) for part in model.space.parts]
-    seen = set()
-    while pending:
-        item = pending.pop()
-        if isinstance(item, tuple):
-            pending += item
-        elif isinstance(item, sp.Basic) and item not in seen:
-            seen.add(item)
-            pending += item.args
-            for term in item.args if item.is_Add else ():
-                varying = [f for f in sp.Mul.make_args(term) if not f.is_Atom or f in coords]
-                if len(coords.intersection(varying)) == 1 and not any(
-                    f.has(*coords) for f in varying if f not in coords
-                ):
-                    return True
-    return False
 
 
 @recipe
