@@ -252,7 +252,7 @@ def step(points, dt, noise, R=2.0, r=1.0):
         r: A parameter.
 
     Returns:
-        Shape (..., 2), in 172 operations for each point.
+        Shape (..., 2), in 131 operations for each point.
     """
     points = np.asarray(points, dtype=np.float64)
     dt = np.asarray(dt, dtype=np.float64)
@@ -260,62 +260,50 @@ def step(points, dt, noise, R=2.0, r=1.0):
     batch = np.broadcast_shapes(points.shape[:-1], dt.shape, noise.shape[:-1])
     u, v = np.moveaxis(points, -1, 0)
     w1, w2 = np.moveaxis(noise, -1, 0)
-    cos_v = np.cos(v)
-    t0 = r * cos_v
-    t1 = R + t0
-    t2 = 1.0 / t1**2
-    t3 = 1.0 / r**2
     sin_v = np.sin(v)
-    t4 = r * t1
-    t5 = sin_v * t4 * t3
-    t6 = r * sin_v
-    t7 = t1 * t6
-    t8 = t2 * t7
-    t9 = t5 * t8
-    t10 = r * t6
-    t11 = 2.0 * t9 - (t9 - t3 * (cos_v * t4 - sin_v * t10))
-    t12 = t2**2
-    t13 = t7 * t12
-    t14 = t6**2 - t0 * t1
-    t15 = t2 * t11 + t3 * (2.0 * t7 * t13 - t2 * t14 - t8**2)
-    t16 = w1 * t15 * dt
-    t17 = (w1 - t16 / 24.0 + t15 * t16 * dt / 1152.0) / np.abs(t1)
+    t0 = r * sin_v
+    cos_v = np.cos(v)
+    t1 = r * cos_v
+    t2 = R + t1
+    t3 = t2 * t0
+    t4 = t2**2
+    t5 = 1.0 / t4
+    t6 = t5 * t3
+    t7 = t0**2 - t1 * t2 - t3 * t6
+    square_r = r**2
+    t8 = 1.0 / (square_r * t4)
+    t9 = t7 * t8
+    t10 = w1 * t9 * dt
+    t11 = (w1 + t10 / 12.0 + t9 * t10 * dt / 288.0) / np.abs(t2)
     sqrt_dt = np.sqrt(dt)
-    t18 = t17 * sqrt_dt
-    t19 = w2 * t15 * dt
-    t20 = (w2 - t19 / 24.0 + t15 * t19 * dt / 1152.0) / np.abs(r)
-    t21 = t3 * t2
-    t22 = t6 * t21
-    t23 = t3 * t7
-    t24 = 2.0 * t3 * t8 - t2 * t5
-    t25 = 2.0 * (t3 * t13 + t12 * t23) - t2 * t24
-    t26 = t10 * t21 + r * (sin_v * t21 * r + t22 + t22 - t1 * t25)
-    t27 = t2 * t8 * t3
-    t28 = t7 * t23 * t2
-    t29 = t11 - t3 * t14 + 2.0 * t28 + 2.0 * t28 - t7 * t24
-    t30 = t12 * t29 * t1
-    t31 = t0 * t21 + t6 * t25 + r * (cos_v * t21 + sin_v * t27)
-    t32 = t4 * t21 + r * (t1 * t21 - (t30 - (t31 - t30)))
-    t33 = t3 * (cos_v * (t26 - t4 * t27) + sin_v * t32)
-    t34 = t20 * sqrt_dt + t33 * dt**2 / 24.0
-    t35 = t1 * t18**2 * r * sin_v * t3
-    t36 = 0.5 * t34 - 0.125 * t35 + v
-    t37 = R + r * np.cos(t36)
-    t38 = 1.0 / t37**2
-    t39 = sin_v * t34 * r * t1 * t18 * t2
-    t40 = t18 + t39
-    t41 = np.sin(t36)
-    t42 = (t34 - 0.5 * t35) * t41 * r * t37 * t40 * t38
-    t43 = t18 + t42
-    t44 = t37 * t40**2 * r * t41 * t3
-    t45 = t41 * (t34 - 0.5 * t44) * r * t37 * t43 * t38
-    t46 = t18 + (t39 + t42 + t45) / 3.0 + u
-    t47 = 1.0 / np.pi
-    t48 = t46 - 2.0 * np.pi * np.floor(0.5 * t46 * t47)
-    t49 = t34 - (t35 + t44 + t37 * t43**2 * r * t41 * t3) / 6.0
-    t50 = v + t49
-    t51 = t50 - 2.0 * np.pi * np.floor(0.5 * t50 * t47)
+    t12 = t11 * sqrt_dt
+    t13 = w2 * t9 * dt
+    t14 = (w2 + t13 / 12.0 + t9 * t13 * dt / 288.0) / np.abs(r)
+    t15 = 1.0 / square_r
+    t16 = t3 * t8
+    t17 = t6 * t8 + t5 * t16
+    t18 = t2 * (t7 * t8**2 * square_r - t3 * t16 * t5**2)
+    t19 = r * (t1 * t8 + t0 * t17 + t18 + t18 + t2 * t8)
+    t20 = r * (4.0 * t0 * t8 - 2.0 * t2 * t17) * cos_v + 2.0 * sin_v * t19
+    t21 = t14 * sqrt_dt + t15 * t20 * dt**2 / 24.0
+    t22 = t2 * t12**2 * r * sin_v * t15
+    t23 = 0.5 * t21 - 0.125 * t22 + v
+    t24 = R + r * np.cos(t23)
+    t25 = 1.0 / t24**2
+    t26 = sin_v * t21 * r * t2 * t12 * t5
+    t27 = t12 + t26
+    t28 = np.sin(t23)
+    t29 = (t21 - 0.5 * t22) * t28 * r * t24 * t27 * t25
+    t30 = t12 + t29
+    t31 = t24 * t27**2 * r * t28 * t15
+    t32 = t28 * (t21 - 0.5 * t31) * r * t24 * t30 * t25
+    t33 = t12 + (t26 + t29 + t32) / 3.0 + u
+    t34 = 1.0 / np.pi
+    t35 = t33 - 2.0 * np.pi * np.floor(0.5 * t33 * t34)
+    t36 = t21 - (t22 + t31 + t24 * t30**2 * r * t28 * t15) / 6.0
+    t37 = v + t36
+    t38 = t37 - 2.0 * np.pi * np.floor(0.5 * t37 * t34)
     out = np.zeros((*batch, 2))
-    out[..., 0] = t48
-    out[..., 1] = t51
+    out[..., 0] = t35
+    out[..., 1] = t38
     return out

@@ -81,7 +81,7 @@ def _refuse(
             f"{row} is where the metric is not positive definite. Declare a domain without it."
         )
     if fault:
-        raise SymgeoError(f"{row} is outside the domain, {kernels._domain()}.")
+        raise SymgeoError(f"{row} is outside the domain, {kernels.describe_domain()}.")
     raise SymgeoError(
         f"{name} is not finite at {row} where its formula is singular. At a pole of the "
         "coordinates, declare the manifold as a LevelSet."

@@ -52,7 +52,7 @@ class ChartCurvature:
         """Γ(eᵢ, eⱼ): the entries of its covector that are not zero, and the vector."""
         slopes = self._slopes
         lowered = (slopes[i, j] + slopes[j, i] - slopes[:, i, j]) * 0.5
-        entries = {m: lowered[m] for m in np.flatnonzero(lowered)}
+        entries = {int(m): lowered[m] for m in np.flatnonzero(lowered)}
         return entries, self._geometry.raise_index(self._x, lowered) if entries else lowered
 
     def _inner(self, first: tuple[int, int], second: tuple[int, int]) -> Any:

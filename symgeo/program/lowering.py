@@ -114,7 +114,7 @@ def lower(expressions: Any, values: Mapping[sp.Symbol, Scalar]) -> Tensor:
     return tensor([visit(expr) for expr in array.ravel()]).reshape(array.shape)
 
 
-def _atom(expr: Any) -> Scalar:
+def _atom(expr: Any) -> Any:
     if expr in (sp.pi, sp.E):
         return call("pi" if expr == sp.pi else "e")
     if expr in (sp.true, sp.false):
