@@ -60,14 +60,18 @@ class _Batch:
     def frozen_noise(self, kernels: Kernels) -> list[Array]:
         return self.noise or self.expand(self.draw(kernels, np.random.default_rng(self.seed), 1))
 
-    def log_means(self, log_weights: Array) -> Array:
-        """(variants, lanes) to (variants, pairs)."""
-        starts = np.flatnonzero(np.diff(self.owner[self.order], prepend=-1))
-        ordered = log_weights[:, self.order]
+    def log_means(self, log_weights: Array, trim: bool) -> Array:
+        """(variants, lanes) to (variants, pairs). `trim` caps a lone weight far above the rest."""
+        owner, counts = self.owner[self.order], np.bincount(self.owner)
+        starts, ordered = np.cumsum(counts) - counts, log_weights[:, self.order]
         peak = np.maximum(np.maximum.reduceat(ordered, starts, axis=1), -1e300)
-        sums = np.add.reduceat(np.exp(ordered - peak[:, self.owner[self.order]]), starts, axis=1)
-        one_step = self.weighers[0].guides.steps == 1
-        return peak + np.log(sums if one_step else sums / np.bincount(self.owner))
+        sums = np.add.reduceat(np.exp(ordered - peak[:, owner]), starts, axis=1)
+        if self.weighers[0].guides.steps == 1:
+            return peak + np.log(sums)
+        if trim:
+            rest = np.maximum(sums - 1, 1e-6 * sums)
+            sums = rest + np.minimum(1, rest / (counts - 1) * (8 + np.sqrt(counts)))
+        return peak + np.log(sums / counts)
 
 
 def _batches(
@@ -91,7 +95,7 @@ def _batches(
             own = own[np.argsort(fine.kind[own], kind="stable")]
             columns = np.repeat(np.arange(len(own)), repeats[own])
             owner = np.unique(position[own], return_inverse=True)[1][columns]
-            weighers = [Weigher(grid.take(own), kernels.dim) for grid in grids]
+            weighers = [Weigher(grid.take(own)) for grid in grids]
             lanes, seed = np.argsort(owner, kind="stable"), int(rng.integers(2**63))
             batches.append(
                 _Batch(pairs[filled == part], weighers, mix[own], columns, owner, lanes, seed)
@@ -176,7 +180,9 @@ def _evaluate(
             weighed = weigher.weigh(
                 kernels, columns, noise, mix=batch.mix, x=starts, t=t, repeats=repeats
             )
-            values[level, some] = batch.log_means(weighed.log_weights.reshape(variants, count))
+            values[level, some] = batch.log_means(
+                weighed.log_weights.reshape(variants, count), trim=draws is None
+            )
     return values
 
 
@@ -232,7 +238,7 @@ class FrozenBridges:
         # Extrapolation removes most of the fine grid's error.
         goal = Goal(
             noise,
-            allowed * (1 if unbiased else 3),
+            allowed * (1 if unbiased else 1.5),
             _EFFORT,
             _PILOT,
             rehearse=True,

@@ -7,7 +7,7 @@ path's weight is a ratio of Gaussians, with no Jacobian.
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from symgeo.geometry.dynamics import Dynamics
 from symgeo.geometry.frames import Frame
 from symgeo.geometry.nearby import TINY, with_length
 from symgeo.geometry.riemannian import Geometry
-from symgeo.program.functions import absolute, log, maximum, minimum, sqrt
+from symgeo.program.functions import absolute, exp, log, maximum, minimum, sqrt
 from symgeo.program.graph import Tensor, identity, is_zero, tensor
 from symgeo.program.linalg import Factored, dot
 from symgeo.program.program import Inputs
@@ -26,32 +26,46 @@ from symgeo.recipes.schemes import step_vector
 Reach = tuple[float, ...]
 
 
-def _focusing(w: Tensor, ricci: Tensor, dim: int, variance: Any, most: Any) -> Any:
-    """The factor by which the focusing of geodesics weakens the pull along the Log w.
+class _Aim(NamedTuple):
+    pull: Tensor  # the mean of the step, as a white vector
+    share: Any  # the share of its variance that the step gives up
 
-    It is the gradient of the Van Vleck determinant, in a form that stays positive at a conjugate
-    point. `most` caps the squared share of the way to one.
+
+def _focusing(w: Tensor, ricci: Tensor, dim: int, variance: Any, most: Any) -> tuple[Any, Any]:
+    """The factors by which the focusing of geodesics weakens a pull, and the feedback about it.
+
+    The first comes from the gradient of the Van Vleck determinant along the Log w, in a form that
+    stays positive at a conjugate point. The second is Δ(distance²) / 2·dim. `most` caps the
+    squared share of the way to a conjugate point.
     """
     if is_zero(ricci):
-        return 1.0
+        return 1.0, 1.0
     along = dot(w, ricci)
     near = minimum(along / (max(dim - 1, 1) * math.pi**2), most)
-    slowing = variance * along / (dot(w, w) + TINY) * (1 - 0.39 * near) / (6 * (1 - near))
-    return sqrt(1 + maximum(slowing, 0.0) ** 2) - slowing
+    spreading = along * (1 - 0.39 * near) / (6 * (1 - near))
+    slowing = variance * spreading / (dot(w, w) + TINY)
+    return sqrt(1 + maximum(slowing, 0.0) ** 2) - slowing, 1 - spreading * (2 / dim)
 
 
-def _route(process: Dynamics, inputs: Inputs, x: Tensor, variance: Any, share: Any) -> Tensor:
+def _route(process: Dynamics, inputs: Inputs, x: Tensor, variance: Any, share: Any) -> _Aim:
     """Linear feedback about a path of least action."""
-    geometry, nearby, k = process.geometry, process.nearby, process.geometry.components
+    geometry, k = process.geometry, process.geometry.components
     node = inputs("node", geometry.size)
-    w = geometry.whiten(node, inputs("pull", k)) + inputs("gain", k, k) @ nearby.log(node, x)
-    w = nearby.carry(node, x, w)
+    deviation = np.concatenate([w for _, _, w, _ in _rough_log(process, node, x)])
+    w = geometry.whiten(node, inputs("pull", k)) + inputs("gain", k, k) @ deviation
+    w = process.nearby.carry(node, x, w)
     # Where the drift or the curvature has taken the feedback away, the whole time left counts.
     h, time, _ = inputs("clock", 3)
-    share = maximum(share, h / (1 - time + h / 2))
-    whole = w * (1 / share)
+    memory = maximum(share, h / (1 - time + h / 2))
+    whole = w * (1 / memory)
     ricci = process.curvature.white_ricci(x, whole)
-    return w * _focusing(whole, ricci, geometry.dim, variance * (1 - share) / share, 0.5)
+    factor = _focusing(whole, ricci, geometry.dim, variance * (1 - memory) / memory, 0.5)[0]
+    return _Aim(w * factor, _bounded(share * factor, share))
+
+
+def _bounded(share: Any, flat: Any) -> Any:
+    """Too narrow a step gives weights a heavy tail, and too wide a one wastes paths."""
+    return minimum(maximum(share, -0.3), flat + (1 - flat) * 0.25)
 
 
 def _rough_log(
@@ -77,36 +91,39 @@ def rough_log(process: Dynamics, inputs: Inputs) -> Outputs:
     return {"white": np.concatenate([w for _, _, w, _ in _rough_log(process, x, y)])}
 
 
-def _arc(process: Dynamics, inputs: Inputs, x: Tensor, variance: Any, share: Any) -> Tensor:
+def _arc(process: Dynamics, inputs: Inputs, x: Tensor, variance: Any, share: Any) -> _Aim:
     """Along the circular arc to the aim, slowed where going round the other way competes."""
     parts = _rough_log(process, x, inputs("node", process.geometry.size))
     w = np.concatenate([w for _, _, w, _ in parts])
     ricci, to_go = process.curvature.white_ricci(x, w), variance * (1 - share) / (share + 1e-30)
+    feedback = 0.0
     for geometry, c, _, angle in parts:
         half_turns = minimum(angle * (2 / math.pi), 0.999) + 1e-3
         most = 0.5 if is_zero(angle) else minimum(half_turns**2, 0.9999)
-        factor = _focusing(w[c], ricci[c], geometry.dim, to_go, most)
+        factor, firmness = _focusing(w[c], ricci[c], geometry.dim, to_go, most)
         if not is_zero(angle):
             # The log odds of the two ways round a circle, squashed like a tanh.
             odds = dot(w[c], w[c]) * (1 - half_turns) / (half_turns**2 * (to_go + TINY))
             odds = minimum(odds + 1e3 * maximum(0.05 - half_turns, 0.0), 1e6)
             factor *= odds / sqrt(sqrt(1 + odds**2 + odds**4))
         w[c] = w[c] * factor
-    return w * share
+        feedback += factor * firmness * (geometry.dim / process.geometry.dim)
+    return _Aim(w * share, _bounded(share * feedback, share))
 
 
-def _against(process: Dynamics, inputs: Inputs, x: Tensor, variance: Any, share: Any) -> Tensor:
+def _against(process: Dynamics, inputs: Inputs, x: Tensor, variance: Any, share: Any) -> _Aim:
     """The arc, with the drift cancelled. A bridge hardly feels a drift that is a gradient."""
     _, time, back = inputs("clock", 3) * inputs("t")
     drift = process.geometry.whiten(x, process.drift(x, inputs("start") + time))
-    return _arc(process, inputs, x, variance, share) - drift * (back * (1 - share))
+    aim = _arc(process, inputs, x, variance, share)
+    return _Aim(aim.pull - drift * (back * (1 - share)), aim.share)
 
 
-def _chord(process: Dynamics, inputs: Inputs, x: Tensor, variance: Any, share: Any) -> Tensor:
+def _chord(process: Dynamics, inputs: Inputs, x: Tensor, variance: Any, share: Any) -> _Aim:
     """Delyon and Hu's pull, (y − x) / (T − t)."""
     geometry = process.geometry
     chord = geometry.frame.far_chord(x, inputs("node", geometry.size))[0]
-    return geometry.whiten(x, geometry.tangent(x, chord)) * share
+    return _Aim(geometry.whiten(x, geometry.tangent(x, chord)) * share, share)
 
 
 _PULLS = {"route": _route, "arc": _arc, "against": _against, "chord": _chord}
@@ -123,28 +140,27 @@ def _linear(
     precision = Factored(identity(len(rates)) + rates @ gain @ rates.T)
     mean = precision.solve(rates @ (inputs("pull", size) - gain @ x))
     spread = geometry.white_tangent(x, precision.unwhiten(draws))
-    return mean + spread, precision.log_determinant() / 2
+    return mean + spread, exp(-precision.log_determinant() / geometry.dim)
 
 
 @recipe
 def guided_step(process: Dynamics, inputs: Inputs, guide: str, reach: Reach) -> Outputs:
-    """One guided step. `ratio` adds up the log of the guide's density over the process's."""
+    """One guided step. The guide's density over the process's is exp(ratio) / width^(dim/2)."""
     geometry = process.geometry
     x, given = inputs("x", geometry.size), inputs("draws", geometry.components)
     h, time, back = inputs("clock", 3) * inputs("t")
     variance = process.speed * h
     draws = geometry.white_tangent(x, given)
     if guide == "linear":
-        noise, narrowing = _linear(process, inputs, x, variance, draws)
+        noise, width = _linear(process, inputs, x, variance, draws)
     else:
-        share = inputs("share")
-        pull = _PULLS[guide](process, inputs, x, variance, share)
-        noise = pull * (1 / sqrt(variance)) + draws * sqrt(1 - share)
-        narrowing = 0.0  # the same in every lane, so the engine adds it
+        pull, share = _PULLS[guide](process, inputs, x, variance, inputs("share"))
+        noise, width = pull * (1 / sqrt(variance)) + draws * sqrt(1 - share), 1 - share
     moved = process.nearby.exp(x, step_vector(process, x, noise, variance))[0]
     outputs = {
         "x": process.flow(moved, inputs("start") + time, back)[0],
-        "ratio": inputs("ratio") + (dot(noise, noise) - dot(draws, draws)) / 2 + narrowing,
+        "ratio": inputs("ratio") + (dot(noise, noise) - dot(draws, draws)) / 2,
+        "width": inputs("width") * width,
         "before": x,
         "noise": noise,
     }
@@ -155,11 +171,15 @@ def guided_step(process: Dynamics, inputs: Inputs, guide: str, reach: Reach) -> 
 
 @recipe
 def guide_density(process: Dynamics, inputs: Inputs, guide: str) -> Outputs:
-    """The same `ratio`, for a step that some other guide has taken."""
+    """The same `ratio` and `width`, for a step that some other guide has taken."""
     x, noise = inputs("x", process.geometry.size), inputs("noise", process.geometry.components)
-    variance, share = process.speed * inputs("clock", 3)[0] * inputs("t"), inputs("share")
-    miss = noise - _PULLS[guide](process, inputs, x, variance, share) * (1 / sqrt(variance))
-    return {"ratio": inputs("ratio") + (dot(noise, noise) - dot(miss, miss) / (1 - share)) / 2}
+    variance = process.speed * inputs("clock", 3)[0] * inputs("t")
+    pull, share = _PULLS[guide](process, inputs, x, variance, inputs("share"))
+    miss = noise - pull * (1 / sqrt(variance))
+    return {
+        "ratio": inputs("ratio") + (dot(noise, noise) - dot(miss, miss) / (1 - share)) / 2,
+        "width": inputs("width") * (1 - share),
+    }
 
 
 @recipe

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
 
 from symgeo.backends.job import Array
-from symgeo.engines.centre.sample import Sample
+from symgeo.engines.centre.sample import Sample, nearest_image
 from symgeo.engines.frozen import FrozenBridges
 from symgeo.engines.shooting import follow_geodesics
 from symgeo.errors import SymgeoError
@@ -54,17 +53,42 @@ class Summit:
     times: Array
 
 
+class _Stencil:
+    """Central differences of the given widths: along each axis, and along each pair of axes."""
+
+    def __init__(self, widths: Array, crossed: bool) -> None:
+        size, self._widths = len(widths), widths
+        self._pairs = np.triu_indices(size, 1 if crossed else size)
+        axes = np.hstack([np.eye(size), np.eye(size)[:, self._pairs].sum(axis=1)])
+        signs = np.hstack([np.zeros((size, 1)), axes, -axes])
+        self.offsets = signs * widths[:, None]
+        self.slopes = signs * (np.abs(signs).sum(axis=0) == 1) / (2 * widths[:, None])
+
+    def hessian(self, values: Array) -> Array:
+        size, (i, j) = len(self._widths), self._pairs
+        bends = values[1:].reshape(2, -1).sum(axis=0) - 2 * values[0]
+        hessian = np.diag(bends[:size])
+        hessian[i, j] = hessian[j, i] = (bends[size:] - bends[i] - bends[j]) / 2
+        return hessian / np.outer(self._widths, self._widths)
+
+
 class Likelihood:
     """Builds frozen bridges from the centre to the data, and again after a long move."""
 
     def __init__(
-        self, kernels: Kernels, sample: Sample, free_time: bool, rng: np.random.Generator
+        self,
+        kernels: Kernels,
+        sample: Sample,
+        free_time: bool,
+        rng: np.random.Generator,
+        rough: bool = False,
     ) -> None:
         self.kernels, self.geometry = kernels, kernels.brownian()
         self.sample, self.free_time, self.rng = sample, free_time, rng
         # Wide differences smooth over the roughness of single paths. Their own error, which grows
         # as their square, stays small against the standard error.
-        self._difference = float(np.clip(0.65 / max(sample.total, 1) ** 0.25, 0.04, 0.25))
+        self._difference = float(np.clip(0.45 / max(sample.total, 1) ** 0.25, 0.04, 0.25))
+        self._coarseness = 3 if rough else 1
         self._bridges: FrozenBridges | None = None
         self._built_for, self._moved, self._efficiency = 0.0, 0.0, 1.0
 
@@ -77,7 +101,13 @@ class Likelihood:
         bias = min(0.1 / np.sqrt(max(self.sample.total, len(weights))), 0.02)
         starts, times = np.broadcast_to(x, points.shape), np.full(len(weights), t)
         bridges = FrozenBridges(
-            self.kernels, starts, points, times, rng=self.rng, noise=max(noise, 0.004), bias=bias
+            self.kernels,
+            starts,
+            points,
+            times,
+            rng=self.rng,
+            noise=max(noise, 0.004) * self._coarseness,
+            bias=bias * self._coarseness,
         )
         if not np.isfinite(bridges.error).all():
             raise SymgeoError(
@@ -99,35 +129,26 @@ class Likelihood:
         units = np.where(
             np.arange(size) < dim, spread / np.fmax(1, spread * np.sqrt(bending) / 2), 1.0
         )
-        pairs = np.array(
-            list(itertools.combinations(range(size), 2)) if second_order else [], dtype=int
-        ).reshape(-1, 2)
-        axes = np.concatenate([np.eye(size), np.eye(size)[pairs].sum(axis=1)])
-        offsets = (np.concatenate([np.zeros((1, size)), axes, -axes]) * self._difference * units).T
+        stencil = _Stencil(np.where(np.arange(size) < dim, 1, 0.4) * self._difference, second_order)
+        offsets = stencil.offsets * units[:, None]
         frame = geometry.tangent_frames(x)[0]
         starts = geometry("shift")(x=x[:, 0], w=frame @ offsets[:dim]).x
         stretch = t / self._built_for * np.exp(offsets[dim:].sum(axis=0))
         totals, scores = np.zeros(len(stretch)), np.zeros((size, len(weights)))
-        signs = np.sign(offsets) * (np.count_nonzero(offsets, axis=0) == 1) / (2 * self._difference)
         for some in np.array_split(
             np.arange(len(stretch)), -(-len(stretch) * len(weights) // _VALUES_AT_ONCE)
         ):
             values = self._bridges.log_densities(x=starts[:, some], stretch=stretch[some])
             totals[some] = values @ weights
-            scores += signs[:, some] @ values
+            scores += stencil.slopes[:, some] @ values
         if not np.isfinite(totals).all():
             raise SymgeoError(
                 "the likelihood is not finite here: the centre has run into an edge of the domain."
             )
-        bends = (2 * totals[0] - totals[1:].reshape(2, -1).sum(axis=0)) / self._difference**2
-        information = np.diag(bends[:size])
-        information[pairs[:, 0], pairs[:, 1]] = (bends[size:] - bends[pairs].sum(axis=1)) / 2
-        information = information + np.triu(information, 1).T
+        information = -stencil.hessian(totals)
         self._efficiency = abs(np.trace(information[:dim, :dim])) / (dim * self.sample.total)
         error = float(np.linalg.norm(self._bridges.error * weights))
         products, gradient = (scores * weights) @ scores.T, scores @ weights
-        # In log t the likelihood is close to a·exp(−s) + b·s, for which this corrects the difference.
-        gradient[dim:] -= np.diag(information)[dim:] * self._difference**2 / 6
         return Expansion(
             x, t, frame, units, float(totals[0]), error, gradient, information, products
         )
@@ -150,9 +171,17 @@ class Likelihood:
             step = step / 2
 
     def climb(
-        self, x: Array, t: float, method: str = "auto", step_size: float | None = None
+        self,
+        x: Array,
+        t: float,
+        method: str = "auto",
+        step_size: float | None = None,
+        found: Array | None = None,
     ) -> Summit:
-        """Newton's method, or gradient ascent with a fixed step (Corstanje's Algorithms 3 and 4)."""
+        """Newton's method, or gradient ascent with a fixed step (Corstanje's Algorithms 3 and 4).
+
+        A climb that nears one of the summits already `found` is given up.
+        """
         newton, first_t, total = method == "auto", t, self.sample.total
         dim, trace, times = self.geometry.dim, [x], [t]
         self._bridges, converged, caution, last = None, False, 1.0, None
@@ -165,7 +194,8 @@ class Likelihood:
                 )
                 # Newton's method leaves an error of about the square of its last step.
                 converged = bool(
-                    step @ step < min(0.1 / np.sqrt(total), 0.01) * min(self._efficiency, 1)
+                    step @ step
+                    < min(0.1 / np.sqrt(total), 0.01) * min(self._efficiency, 1) * self._coarseness
                 )
             else:
                 rate = 0.5 / total if step_size is None else step_size / at.units[0] ** 2
@@ -183,6 +213,8 @@ class Likelihood:
             x, t = self.moved(at, step, method)
             trace.append(x)
             times.append(t)
+            if found is not None and _is_near(self.geometry, x, found, 0.4 * at.units[0]):
+                return Summit(at, False, x, np.array([t]))
             if converged or t > _RUNAWAY * first_t * (1 if not self.kernels.has_drift else 100):
                 break
         at = self._last_step(at, x, t, step) if newton and converged else self.expand(x, t)
@@ -199,3 +231,12 @@ class Likelihood:
         return Expansion(
             x, t, left @ right, units, value, at.error, 0 * step, at.information, products
         )
+
+
+def _is_near(geometry: Kernels, x: Array, others: Array, radius: float) -> bool:
+    x = np.broadcast_to(x, others.shape)
+    return bool(
+        (
+            geometry("short_log")(x=x, y=nearest_image(geometry, x, others)[0]).squared < radius**2
+        ).any()
+    )

@@ -11,7 +11,7 @@ import scipy
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers, generator
 from symgeo.engines.centre.likelihood import Expansion, Likelihood, Summit, noise_rate
-from symgeo.engines.centre.sample import Sample, distinct, read_sample, rough_centres
+from symgeo.engines.centre.sample import Sample, read_sample, rough_centres
 from symgeo.engines.density import require_noise
 from symgeo.errors import AccuracyWarning, SymgeoError
 from symgeo.kernels import arrays
@@ -20,7 +20,7 @@ from symgeo.results.mean import DiffusionMean
 
 METHODS = ("auto", "exp-ascent", "projected-ascent")
 
-_MOST_MODES = 5
+_MOST_MODES, _ROUGH_POINTS = 5, 1000
 
 
 @np.errstate(all="ignore")
@@ -128,14 +128,18 @@ def find_summits(
             np.concatenate([start, x[:, :others]], axis=1),
             np.concatenate([times[:1], times[:others]]),
         )
-    likelihood = Likelihood(kernels, sample, known is None, rng)
-    summits = [
-        likelihood.climb(x[:, [i]], float(t), method, step_size) for i, t in enumerate(times)
-    ]
-    ends = np.concatenate([summit.expansion.x for summit in summits], axis=1)
-    costs = np.array([-summit.expansion.value for summit in summits])
-    kept = distinct(likelihood.geometry, ends, costs, 0.15 * summits[0].expansion.units[0])
-    return [summits[i] for i in kept if i == kept[0] or summits[i].converged]
+    exact = Likelihood(kernels, sample, known is None, rng)
+    summits = [exact.climb(x[:, :1], float(times[0]), method, step_size)]
+    # Most other starts lead to the same summit, and a rough likelihood shows that soon enough.
+    rough = Likelihood(kernels, sample.thinned(_ROUGH_POINTS), known is None, rng, rough=True)
+    for other, t in zip(x.T[1:, :, None], times[1:], strict=True):
+        found = np.concatenate([summit.expansion.x for summit in summits], axis=1)
+        rival = rough.climb(other, float(t), found=found)
+        if rival.converged:
+            rival = exact.climb(rival.expansion.x, rival.expansion.t, found=found)
+        if rival.converged:
+            summits.append(rival)
+    return sorted(summits, key=lambda summit: -summit.expansion.value)
 
 
 def model_covariance(at: Expansion) -> Array:

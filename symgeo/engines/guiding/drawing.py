@@ -30,7 +30,7 @@ class Drawer:
     def __init__(self, kernels: Kernels, guides: Guides, rng: np.random.Generator) -> None:
         self.kernels, self.rng = kernels, rng
         self.guides = guides = guides.take(np.argsort(guides.pair, kind="stable"))
-        self.weigher = Weigher(guides, kernels.dim)
+        self.weigher = Weigher(guides)
         self.pairs = len(local_pairs(guides)[0])
 
     def propose(self, pairs: Array, paths: int) -> tuple[Array, Array]:

@@ -29,13 +29,11 @@ def one_step(kernels: Kernels, legs: Legs, tol: float) -> tuple[Guides, Array, A
     if not count:
         return single, np.zeros(0), np.zeros(0)
     columns = np.arange(count)
-    direct = (
-        Weigher(single, kernels.dim).weigh(kernels, columns, np.zeros((0, k, count))).log_weights
-    )
+    direct = Weigher(single).weigh(kernels, columns, np.zeros((0, k, count))).log_weights
     probes = np.random.default_rng(0).standard_normal((1, k, 3))
     probes *= np.array([0.5, 1.2, 1.8]) * np.sqrt(k) / np.linalg.norm(probes, axis=1)
     draws = np.tile(antithetic(probes), count)
-    halved = Weigher(double, kernels.dim).weigh(kernels, np.repeat(columns, 6), draws).log_weights
+    halved = Weigher(double).weigh(kernels, np.repeat(columns, 6), draws).log_weights
     peak = greatest(legs.pair, direct)
     value = peak + np.log(total(legs.pair, np.exp(direct - peak)))
     gaps = (

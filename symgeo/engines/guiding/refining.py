@@ -181,7 +181,8 @@ class Refinement:
         settled = ~(failed | refine | more)
         if done.weighed is not None:
             work, gain = self._tune(
-                work, tuned_mix(work.fine, done.weighed, done.columns, done.tally.fine)
+                work,
+                tuned_mix(work.fine, done.weighed, done.columns, done.tally.fine, goal.rehearse),
             )
             needed = (
                 np.where(gain, np.minimum(needed, 2 * tally.units), needed)

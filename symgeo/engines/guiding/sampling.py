@@ -107,7 +107,7 @@ def sample_round(
     counts, mix = allocate(fine, units)
     pairs, position = local_pairs(fine)
     columns = np.repeat(np.arange(len(fine)), counts)
-    weighers = Weigher(fine, kernels.dim), Weigher(coarse, kernels.dim)
+    weighers = Weigher(fine), Weigher(coarse)
     chunks = split(len(columns), lanes_at_once(kernels, fine.steps) // 2)
     tasks = [
         (kernels, weighers, columns[chunk], mix, stream, len(chunks), detailed)
@@ -130,7 +130,9 @@ def sample_round(
         return np.bincount(position, squares * counts / (counts - 1)) / drawn
 
     gap = (weights[0] - weights[1]) / 3
-    tally = Tally(drawn, means[0], means[1], variance(weights[0] + gap), variance(gap))
+    # Where guides share a leg, one with few paths may have yet to draw a path that counts.
+    unseen = np.bincount(position, (total(fine.leg, np.ones(len(fine))) > 1) / np.sqrt(counts)) / drawn
+    tally = Tally(drawn, means[0], means[1], variance(weights[0] + gap) + unseen, variance(gap))
     weighed = (
         Weighed(*(np.concatenate(a, axis=-1) for a in zip(*details, strict=True)))
         if detailed

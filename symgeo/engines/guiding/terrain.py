@@ -46,7 +46,7 @@ def inspect_terrain(kernels: Kernels, legs: Legs, cut: float) -> Terrain:
             np.minimum((near + carried) * np.sqrt(curvature), 4),
             np.minimum((near + carried) * np.sqrt(most.looping), 32),
             1.5 * most.stretch * legs.t,
-            variance * np.maximum(most.ricci, most.bending),
+            variance * np.maximum(most.ricci, most.bending) * np.where(simple, 1, 2),
         ]
     )
     steps = 2 ** np.ceil(np.log2(np.clip(greatest(legs.pair, needed), 2, MAX_STEPS / 4)))

@@ -15,10 +15,14 @@ _UPDATES = 5
 _SCORING = 0.5
 
 
-def tuned_mix(guides: Guides, weighed: Weighed, columns: Array, log_density: Array) -> Array:
+def tuned_mix(
+    guides: Guides, weighed: Weighed, columns: Array, log_density: Array, cautious: bool
+) -> Array:
     """The shares with the least variance for their cost. A guide to drop gets zero.
 
     The pilot covers every guide's ground, so it shows what any smaller mixture would miss.
+    Rare, heavy weights it cannot show. So the best arc always stays, and if `cautious` so does
+    the best route.
     """
     position = local_pairs(guides)[1]
     owner = position[columns]
@@ -38,7 +42,7 @@ def tuned_mix(guides: Guides, weighed: Weighed, columns: Array, log_density: Arr
                 rivals.ravel() % len(mix), (ratios / density * (mass / density)).ravel(), len(mix)
             )
             mix = mix * np.sqrt(worth) + 1e-300 * allowed
-            mix = 0.95 * mix / total(position, mix) + 0.05 * first
+            mix = 0.8 * mix / total(position, mix) + 0.2 * first
         second_moment = np.bincount(
             owner, mass / ((mix[rivals] * ratios).sum(axis=0) + 1e-150), len(log_density)
         )
@@ -46,10 +50,11 @@ def tuned_mix(guides: Guides, weighed: Weighed, columns: Array, log_density: Arr
         return mix, (np.maximum(second_moment - 1, 0) + 0.05) * cost
 
     whole = optimised(np.ones(len(guides), dtype=bool))
-    routes, leading = guides.kind == ROUTE, whole[0] > 0.15 * greatest(guides.leg, whole[0])
-    mixes, costs = map(
-        np.array, zip(whole, *map(optimised, (leading, routes, ~routes)), strict=True)
-    )
+    routes = guides.kind == ROUTE
+    best_of_kind = whole[0] == greatest(2 * guides.leg + routes, whole[0])
+    leading = best_of_kind | (whole[0] > 0.15 * greatest(guides.leg, whole[0]))
+    smaller = [leading] if cautious else [leading, ~routes]
+    mixes, costs = map(np.array, zip(whole, *map(optimised, smaller), strict=True))
     # A pilot sees too little of a tail, so a smaller mixture must win clearly.
     costs[1:] *= 1.25
     return mixes[np.nan_to_num(costs, nan=np.inf).argmin(axis=0)[position], np.arange(len(guides))]

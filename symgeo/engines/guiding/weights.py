@@ -10,7 +10,7 @@ import numpy as np
 from symgeo.backends.job import Array
 from symgeo.backends.kernel import Indexed
 from symgeo.engines.guiding.action import first_node, lanes, stacked
-from symgeo.engines.guiding.guides import KINDS, LINEAR, Guides
+from symgeo.engines.guiding.guides import KINDS, Guides
 from symgeo.engines.guiding.legs import clock
 from symgeo.kernels.interface import Kernels
 
@@ -50,15 +50,17 @@ def _rivals(guides: Guides) -> Array:
     return rivals
 
 
+def _log_ratio(kernels: Kernels, run: SimpleNamespace) -> Array:
+    return run.ratio - kernels.dim / 2 * np.log(run.width)
+
+
 class Weigher:
     """Holds a mixture's tables, ready for many runs."""
 
-    def __init__(self, guides: Guides, dim: int) -> None:
+    def __init__(self, guides: Guides) -> None:
         self.guides = guides
         self._tables, self._last = _tables(guides), Indexed(clock(guides.grid)[-1])
         self._rivals, self._kinds = _rivals(guides), np.unique(guides.kind)
-        narrowing = -dim / 2 * np.log1p(-guides.share).sum(axis=0)
-        self._narrowing = np.where(guides.kind == LINEAR, 0, narrowing)
 
     def weigh(
         self,
@@ -79,7 +81,7 @@ class Weigher:
         x = first_node(kernels, x, guides.start[columns], t * guides.grid[1, columns] / 2)
         rivals = self._rivals[:, columns]
         record = ("before", "noise") if len(rivals) > 1 else ("before",) if keep else ()
-        ratios = np.where(rivals >= 0, self._narrowing[rivals], -np.inf)
+        ratios = np.where(rivals >= 0, 0.0, -np.inf)
         target, nodes = (
             np.zeros(len(columns)),
             np.empty((guides.steps - 1, *x.shape) if keep else 0),
@@ -96,11 +98,12 @@ class Weigher:
                 t=t[own],
                 draws=draws[..., own],
                 ratio=0,
+                width=1,
                 alive=1,
                 **self._tables,
             )
             x[:, own] = run.x
-            ratios[0, own] += run.ratio
+            ratios[0, own] = _log_ratio(kernels, run)
             if kernels.has_edges:
                 target[own] = np.log(run.alive)
             if keep:
@@ -145,20 +148,18 @@ class Weigher:
         for kind in self._kinds:
             own = self._lanes(columns, kind)
             if columns[own].size:
-                ratio[own] = (
-                    kernels("guide_density", KINDS[kind])
-                    .scan(
-                        len(history.noise),
-                        columns=columns[own],
-                        repeats=repeats,
-                        x=history.before[..., own],
-                        noise=history.noise[..., own],
-                        t=t[own],
-                        ratio=0,
-                        **self._tables,
-                    )
-                    .ratio
+                run = kernels("guide_density", KINDS[kind]).scan(
+                    len(history.noise),
+                    columns=columns[own],
+                    repeats=repeats,
+                    x=history.before[..., own],
+                    noise=history.noise[..., own],
+                    t=t[own],
+                    ratio=0,
+                    width=1,
+                    **self._tables,
                 )
+                ratio[own] = _log_ratio(kernels, run)
         return ratio
 
     def points(self, kernels: Kernels, columns: Array, nodes: Array) -> Array:
