@@ -9,11 +9,13 @@ import sympy as sp
 
 from symgeo.backends.job import Array
 from symgeo.declare import checks, reading
+from symgeo.declare.covers import find_half_turn
 from symgeo.declare.manifold import Manifold
 from symgeo.declare.periods import find_periods, split_domain
 from symgeo.engines.locate import locate
 from symgeo.errors import SymgeoError
 from symgeo.geometry.declarations import Space
+from symgeo.kernels.interface import kernels_of
 from symgeo.kernels.layout import Layout
 
 
@@ -33,11 +35,19 @@ class _InCoordinates(Manifold):
         found = find_periods(symbols, embedding, values) if embedding else {}
         found |= dict(zip(given, lengths, strict=True))
         domain, entries = split_domain(symbols, domain, found, values)
+        symmetries: tuple[Any, ...] = ()
+        cover = embedding and found and find_half_turn(symbols, embedding, domain, found, values)
+        if cover:
+            # An interval of half the period only says where the angle lies on the image.
+            angle, half_turn = cover
+            whole = split_domain(symbols, domain, {angle: found[angle] / 2}, values)[0]
+            if angle not in whole.free_symbols:
+                domain, symmetries = whole, (half_turn,)
         near = None
         if len(points.shape) == 2:
             near = tuple(points.gather(np.eye(*points.shape).reshape(1, -1))[:, 0].tolist())
         space = Space(symbols, metric, embedding, domain=domain, near=near)
-        super().__init__(space, Layout(points, points, entries), values)
+        super().__init__(space, Layout(points, points, entries, symmetries), values)
 
 
 class Chart(_InCoordinates):
@@ -94,7 +104,7 @@ class Embedding(_InCoordinates):
 
     def locate(self, ambient_points: Any) -> Array:
         """The coordinates of ambient positions on the manifold."""
-        return locate(self.kernels, ambient_points)
+        return locate(kernels_of(self), self.kernels.model.space.embedding, ambient_points)
 
 
 class LevelSet(Manifold):

@@ -210,10 +210,6 @@ def _run_block(
         if first < last:
             points[:, first:last] = history[saved[first:last] - stop - 1].transpose(1, 0, 2)
     exited = life == 0
-    if kernels.model.has_own_metric and stepper.method != "geodesic":
-        # The last step may have landed where the noise has no value.
-        noises = kernels("coefficients")(x=x, draws=np.ones(kernels.noise_size)).noise
-        exited |= np.isnan(noises).any(axis=0)
     if exited.any() and any(kernels.reach):
         last_inside = x[:, exited]
         on_edge = approach_edge(

@@ -69,6 +69,15 @@ class Model:
         return self.form != "intrinsic" or bool(self.scale.free_symbols & set(self.space.coords))
 
     @property
+    def has_partial_noise(self) -> bool:
+        """Whether the noise takes roots or logarithms that no declared edge keeps it away from."""
+        noise, coords = sp.Tuple(self.scale, *self.fields), self.space.coords
+        roots = [power.base for power in noise.atoms(sp.Pow) if not power.exp.is_integer]
+        arguments = roots + [logarithm.args[0] for logarithm in noise.atoms(sp.log)]
+        risky = any(a.has(*coords) and not a.is_nonnegative for a in arguments)
+        return risky and not self.space.edges
+
+    @property
     def has_drift(self) -> bool:
         return self.has_own_metric or self.drift is not None or self.potential is not None
 

@@ -166,9 +166,17 @@ class Lifting:
         """The metric in the regular coordinates or, where it says as much, the embedding."""
         spheres = [patch for patch in patches if patch.closed]
         embedding = tuple(map(self._rewriter.exact, part.embedding or ()))
-        if embedding and None not in embedding:
-            if not spheres:
-                return None, embedding
+        exact = bool(embedding) and None not in embedding
+        if exact and not spheres:
+            return None, embedding
+        if len(patches) == 1 and len(patches[0].old) == len(part.coords) and declared.is_diagonal():
+            ratios = {
+                declared[i, i] * (self._rate(q) / patches[0].lengths[patches[0].old.index(q)]) ** 2
+                for i, q in enumerate(part.coords)
+            }
+            if len(ratios) == 1:
+                return sp.eye(len(coords)) * self.function(ratios.pop()), None
+        if exact:
             metric = sp.Matrix(induced_metric(coords, embedding))
         else:
             metric = pull.T * declared * pull

@@ -82,13 +82,15 @@ def _scheme(process: Dynamics, inputs: Inputs, method: str, project: bool, share
     x, draws = inputs("x", process.declared.size), inputs("draws", process.model.noise_size)
     h, time = inputs("h", shared=shared), inputs("time", shared=shared)
     if method == "geodesic":
-        return _geodesic(process, x, draws, h, time)
-    end = _increment(process, method, x, draws, h, time, project)
-    return {
-        "end": process.declared.restore(end) if project else end,
-        "stiffness": 0.0,
-        "error": 0.0,
-    }
+        taken = _geodesic(process, x, draws, h, time)
+    else:
+        end = _increment(process, method, x, draws, h, time, project)
+        end = process.declared.restore(end) if project else end
+        taken = {"end": end, "stiffness": 0.0, "error": 0.0}
+    if process.model.has_partial_noise:
+        # A step that lands where the noise has no value fails, for this is then NaN.
+        taken["error"] += absolute(sum(process.noise(taken["end"], draws))) * 1e-150
+    return taken
 
 
 @recipe

@@ -1,0 +1,53 @@
+"""Find that an embedding passes twice over its image, as the usual Möbius strip does."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symgeo.declare.reading import Params
+from symgeo.geometry.declarations import Model, Space, Vector
+from symgeo.geometry.dynamics import margin
+from symgeo.kernels.core import Core
+from symgeo.kernels.survey import programs_of
+
+
+def find_half_turn(
+    coords: tuple[sp.Symbol, ...],
+    embedding: Vector,
+    domain: Any,
+    periods: dict[sp.Symbol, Any],
+    params: Params,
+) -> tuple[sp.Symbol, Vector] | None:
+    """An angle, and a map that keeps every image: half its period on, and one more change."""
+    flat = Core(programs_of(Model(Space(coords), tuple(params))), list(params.values()))
+    flat = flat.using("numpy")
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (len(coords), 64)) * np.geomspace(0.01, 5, 64)
+
+    def same(formulas: Any, a: Any, b: Any) -> bool:
+        here, there = flat.evaluate(formulas, a), flat.evaluate(formulas, b)
+        return bool(np.nanmax(abs(here - there), initial=0) < 1e-11 * np.nanmax(abs(here), initial=0))
+
+    def number(expr: Any) -> float:
+        return float(sp.S(expr).xreplace(params))
+
+    for angle, other in itertools.product(periods, coords):
+        half = periods.get(other, sp.S.Zero) / 2
+        i, j = coords.index(angle), coords.index(other)
+        for sign, shift in dict.fromkeys([(-1, sp.S.Zero), (-1, half), (1, half)] * (i != j)):
+            moved, fixed = x.copy(), x.copy()
+            moved[i], moved[j] = x[i] + number(periods[angle]) / 2, sign * x[j] + number(shift)
+            fixed[j] = number(shift) / 2
+            # A sphere in angles has such a map too, but the line that it mirrors in is a pole.
+            if not same(embedding, x, moved) or same(embedding, fixed, fixed + np.eye(len(x))[:, [i]]):
+                continue
+            edges = [e for e in sp.And.make_args(domain) if other in e.free_symbols]
+            inside = margin(sp.And(*edges)) if edges else sp.S.One
+            if np.array_equal(flat.evaluate(inside, x) > 0, flat.evaluate(inside, moved) > 0):
+                changes = {angle: angle + periods[angle] / 2, other: sign * other + shift}
+                return angle, tuple(changes.get(coord, coord) for coord in coords)
+    return None
