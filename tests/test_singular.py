@@ -246,5 +246,6 @@ def test_a_moebius_strip_closes_after_one_turn(interval):
     ring = 2 + r * cos(phi / 2)
     position = [ring * cos(phi), ring * sin(phi), r * sin(phi / 2)]
     strip = sg.Embedding((phi, r), position, interval & (abs(r) < 1))
-    assert strip.distance([0.05, 0], [2 * np.pi - 0.05, 0]) == pytest.approx(0.2, abs=1e-6)
+    # The distance lies between the chord and the arc of the middle circle.
+    assert 4 * np.sin(0.05) <= strip.distance([0.05, 0], [2 * np.pi - 0.05, 0]) <= 0.2
     assert strip.distance([0, 0.5], [2 * np.pi, -0.2]) == pytest.approx(0.3, abs=1e-6)

@@ -30,7 +30,9 @@ def find_half_turn(
 
     def same(formulas: Any, a: Any, b: Any) -> bool:
         here, there = flat.evaluate(formulas, a), flat.evaluate(formulas, b)
-        return bool(np.nanmax(abs(here - there), initial=0) < 1e-11 * np.nanmax(abs(here), initial=0))
+        return bool(
+            np.nanmax(abs(here - there), initial=0) < 1e-11 * np.nanmax(abs(here), initial=0)
+        )
 
     def number(expr: Any) -> float:
         return float(sp.S(expr).xreplace(params))
@@ -43,7 +45,9 @@ def find_half_turn(
             moved[i], moved[j] = x[i] + number(periods[angle]) / 2, sign * x[j] + number(shift)
             fixed[j] = number(shift) / 2
             # A sphere in angles has such a map too, but the line that it mirrors in is a pole.
-            if not same(embedding, x, moved) or same(embedding, fixed, fixed + np.eye(len(x))[:, [i]]):
+            if not same(embedding, x, moved) or same(
+                embedding, fixed, fixed + np.eye(len(x))[:, [i]]
+            ):
                 continue
             edges = [e for e in sp.And.make_args(domain) if other in e.free_symbols]
             inside = margin(sp.And(*edges)) if edges else sp.S.One

@@ -13,9 +13,10 @@ from symgeo.kernels.interface import Kernels
 
 # A piece is never shorter than the first share of the time that its step has covered, nor than
 # the second share of the whole step: a start may lie far closer to trouble than a path ever gets.
-_SHORTEST, _SHORTEST_AT_FIRST = 2.0**-14, 2.0**-80
+_SHORTEST, _SHORTEST_AT_FIRST = 2.0**-10, 2.0**-80
+_DEEPER = 2.0**-12
 _MAX_PIECES = 5000
-_PIECE_STIFFNESS = 0.2**2
+_PIECE_STIFFNESS = 0.3**2
 _EXPLODED = 1e140
 
 
@@ -94,6 +95,7 @@ class Stepper:
         kernels, whole = self.kernels, stop - start
         x, life, noise = x.copy(), life.copy(), draws * np.sqrt(whole)
         done, h = np.zeros(len(life)), np.full(len(life), whole)
+        steep = np.zeros(len(life), dtype=bool)
         repelled = kernels.has_edges and not any(kernels.reach)
         for _ in range(_MAX_PIECES):
             lanes = np.flatnonzero((done < whole * (1 - 1e-12)) & (life > 0))
@@ -101,15 +103,19 @@ class Stepper:
                 return x, life
             here, rest = x[:, lanes], whole - done[lanes]
             floor = np.maximum(_SHORTEST * done[lanes], _SHORTEST_AT_FIRST * whole)
+            # So deep in a singular drift, the drift alone decides whether the path gets out.
+            deep = steep[lanes] & (h[lanes] < floor)
+            floor[deep] *= _DEEPER
             piece = np.minimum(np.maximum(h[lanes], floor), rest)
             used = noise[:, lanes] * (piece / rest)
             used += np.sqrt(piece * (1 - piece / rest)) * rng.standard_normal(used.shape)
             limit = np.where(piece == whole, self.most_stiffness, _PIECE_STIFFNESS)
-            limit[(piece <= floor) & kernels.has_edges] = np.inf
+            used[:, deep] = 0
             end, stiffness, chance = self._piece(here, start + done[lanes], piece, used, limit)
             good = np.isfinite(chance)
             # What no shorter piece can mend has left for good, unless the edge is out of reach.
-            stuck = (piece <= floor) & ~good
+            steep[lanes] = (stiffness >= limit) | (deep & good)
+            stuck = (piece <= floor) & ~good & (deep | ~steep[lanes])
             waits = stuck & repelled & (np.abs(here).max(axis=0) < 1e12)
             after = life[lanes] * np.where(good, chance, ~stuck | waits)
             life[lanes] = np.where(after > 1, after, 0)
@@ -137,7 +143,9 @@ class Stepper:
         bent = np.flatnonzero(calm & (taken.error >= 1))
         if bent.size:
             ray = taken.start[:, bent], taken.v[:, bent]
-            end[:, bent] = follow_geodesics(kernels, *ray, tol=1e-3, most_steps=8)[0]
+            # A geodesic that runs into an edge would use up all the steps that it is given.
+            most = 6 if any(kernels.reach) or kernels.model.has_partial_noise else 100
+            end[:, bent] = follow_geodesics(kernels, *ray, tol=1e-3, most_steps=most)[0]
             if kernels.has_drift:
                 half = h[bent] / 2
                 flow = kernels("flow")

@@ -17,12 +17,14 @@ from symgeo.geometry.frames import Frame, GroupFrame, JoinedFrame
 from symgeo.geometry.nearby import Nearby
 from symgeo.geometry.riemannian import Field, Geometry, UniformCurvature, block_diagonal
 from symgeo.program.calculus import traced
+from symgeo.program.functions import absolute
 from symgeo.program.graph import Tensor, tensor, zeros
 from symgeo.program.linalg import Factored, dot
 from symgeo.program.lowering import lower
 from symgeo.program.program import Inputs
 
-CurvatureSurvey = Callable[[Space], UniformCurvature | None]
+# For a space, its curvature if that is uniform. For a model, a point of it if its noise is isotropic.
+CurvatureSurvey = Callable[[Space | Model], Any]
 
 
 class Dynamics:
@@ -34,8 +36,9 @@ class Dynamics:
         self.declared = self._geometry(model.space)
         self.geometry = self.declared
         self.speed: Any = 1.0
+        self._variance: Any = None  # the noise's, where it is the same everywhere and every way
         if model.has_own_metric:
-            self.geometry = self.declared.with_metric(self._induced_metric)
+            self.geometry = self._induced_geometry()
         else:
             self.speed = self.evaluate(model.scale, zeros(self.declared.size)) ** 2
         self.curvature = Curvature(self.geometry)
@@ -64,6 +67,28 @@ class Dynamics:
             self.field(space.equations, space=space) if space.equations else None,
             functools.cache(lambda: self._survey(space)),
         )
+
+    def _induced_geometry(self) -> Geometry:
+        declared, point = self.declared, self._survey(self.model)
+        if point is None:
+            return declared.with_metric(self._induced_metric)
+        x = tensor(point)
+        variance = sum(declared.squared_norm(x, field) for field in self.fields(x)) / declared.dim
+        if isinstance(variance, float) and abs(variance - 1) < 1e-9:
+            self._variance = 1.0
+            return declared
+        self._variance = variance
+
+        def uniform() -> UniformCurvature | None:
+            found = self._survey(self.model.space)
+            if found is None:
+                return None
+            ricci = None if found.ricci is None else tensor(found.ricci)[()] * variance
+            return UniformCurvature(found.scalar * variance, ricci)
+
+        scaled = declared.with_metric(lambda z: declared.metric(z) * (1 / variance))
+        scaled.uniform = uniform
+        return scaled
 
     def _induced_metric(self, x: Tensor) -> Tensor:
         if self.model.form == "intrinsic":
@@ -143,7 +168,11 @@ class Dynamics:
         """D: what the generator has beyond the Laplacian of the induced metric."""
         if not self.model.has_own_metric:
             return self.geometry.tangent(x, self.given_drift(x, time))
-        return self.geometry.tangent(x, self.ito_drift(x, time) - self.curvature.brownian_drift(x))
+        if self._variance is None:
+            brownian = self.curvature.brownian_drift(x)
+        else:
+            brownian = self.declared_curvature.brownian_drift(x) * self._variance
+        return self.geometry.tangent(x, self.ito_drift(x, time) - brownian)
 
     @traced
     def divergence(self, x: Tensor, time: Any) -> Any:
@@ -166,8 +195,9 @@ class Dynamics:
         first, second, third, fourth = slopes
         shift = (first + (second + third) * 2.0 + fourth) * (duration / 6)
         sizes = [self.geometry.squared_norm(x, v) for v in (third - second, second - first)]
-        # Differences as small as rounding say nothing about the rate.
+        # Differences as small as rounding, or far below the noise, say nothing about the rate.
         floor = 1e-4 * self.geometry.squared_norm(x, first) + 1e-100
+        floor += 1e-8 * self.speed / (absolute(duration) + 1e-100)
         change = 4 * sizes[0] / (sizes[1] + floor)
         return self.geometry.restore(frame.move(x, shift), 1), change
 

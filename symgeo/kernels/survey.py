@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -19,13 +20,19 @@ _SAMPLES = 32
 _SCALES = (1.0, 0.1, 10.0, 1e-3, 1e3, 1e-6, 1e6)
 
 
-def no_survey(space: Space) -> None:
+def no_survey(declaration: Space | Model) -> None:
     return None
+
+
+def survey(declaration: Space | Model) -> Any:
+    if isinstance(declaration, Space):
+        return uniform_curvature(declaration)
+    return isotropic_at(declaration)
 
 
 @functools.lru_cache(maxsize=256)
 def programs_of(model: Model, surveyed: bool = True) -> Programs:
-    return Programs(model, uniform_curvature if surveyed else no_survey)
+    return Programs(model, survey if surveyed else no_survey)
 
 
 def find_points(space: Space, params: tuple[sp.Symbol, ...], values: Array) -> Array:
@@ -78,19 +85,56 @@ def _make_valid(core: Core, x: Array, rng: np.random.Generator) -> tuple[Array, 
     )
 
 
+def _may_hide_a_bump(formulas: Any) -> bool:
+    functions = sp.Tuple(*formulas).atoms(sp.Function, sp.Max, sp.Min)
+    # The signs that guard a pole are in coordinates that no user wrote.
+    guards = {f for f in functions if f.func is sp.sign and f.has(sp.Dummy)}
+    return any(f.func not in (sp.sin, sp.cos, sp.sinh, sp.cosh) for f in functions - guards)
+
+
+@functools.lru_cache(maxsize=256)
+def isotropic_at(model: Model) -> list[float] | None:
+    """A point, if the noise fields only rescale the declared metric, whatever the parameters.
+
+    Then the geometry that they induce need not be derived from them, which is slow on a surface.
+    """
+    space = model.space
+    formulas = (model.fields, space.metric or (), space.embedding or (), space.equations)
+    if (
+        not space.equations
+        or len(model.fields) < space.dim
+        or free_symbols(space) - set(space.coords)
+        or _may_hide_a_bump(formulas)
+    ):
+        return None
+    return cache.remember(f"isotropy {fingerprint(model, model)}", lambda: _isotropy(model))
+
+
+def _isotropy(model: Model) -> list[float] | None:
+    x, rng = find_points(model.space, (), np.zeros(0)), np.random.default_rng(0)
+    for _ in range(3):
+        values = rng.uniform(0.3, 3, len(model.params))
+        core = Core(programs_of(model, surveyed=False), list(values)).using("numpy")
+        found = core("isotropy_probe")(x=x)
+        variance = np.median(found.variance)
+        gap = np.abs(found.diffusion - variance * found.cometric).max(axis=(0, 1))
+        if not (gap < 1e-9 * variance * np.abs(found.cometric).max(axis=(0, 1))).all():
+            return None
+    return x[:, 0].tolist()
+
+
 def uniform_curvature(space: Space) -> UniformCurvature | None:
     """The curvature, if it is the same everywhere. Then steps need not compute it.
 
     Formulas that can hide a bump from the sample points are not trusted to it.
     """
     formulas = (space.metric or (), space.embedding or (), space.equations)
-    functions = sp.Tuple(*formulas).atoms(sp.Function, sp.Max, sp.Min)
     if (
         space.dim == 1
         or not any(formulas)
         or free_symbols(formulas) - set(space.coords)
         or free_symbols(space.domain) - set(space.coords)
-        or any(f.func not in (sp.sin, sp.cos, sp.sinh, sp.cosh) for f in functions)
+        or _may_hide_a_bump(formulas)
     ):
         return None
     model = Model(space)

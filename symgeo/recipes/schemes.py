@@ -16,9 +16,8 @@ from symgeo.program.program import Inputs
 from symgeo.recipes.points import survival
 from symgeo.recipes.registry import Outputs, recipe
 
-# A Runge-Kutta step whose squared error estimate is larger is done again, adaptively. The
-# estimate is of lower order than the step, whose true relative error is then about 0.01.
-_EXP_ERROR = 0.15**2
+# A Runge-Kutta step with a larger squared relative error is done again, adaptively.
+_EXP_ERROR = 0.12**2
 
 
 def step_vector(process: Dynamics, x: Tensor, w: Tensor, variance: Any) -> Tensor:
@@ -36,9 +35,10 @@ def _geodesic(process: Dynamics, x: Tensor, draws: Tensor, h: Any, time: Any) ->
     v = step_vector(process, start, process.white_noise(start, draws), variance)
     moved, error = process.nearby.exp(start, v)
     curved = variance * process.curvature.scalar(start) / process.geometry.dim
+    end, later_change = process.flow(moved, time + h / 2, h / 2)
     return {
-        "end": process.flow(moved, time + h / 2, h / 2)[0],
-        "stiffness": maximum(4 * change, curved**2),
+        "end": end,
+        "stiffness": maximum(4 * maximum(change, later_change), curved**2),
         "error": error / _EXP_ERROR,
         "start": start,
         "v": v,
@@ -153,9 +153,11 @@ def pace(process: Dynamics, inputs: Inputs, elliptic: bool) -> Outputs:
     drift = process.drift if elliptic else process.ito_drift
     length = geometry.squared_norm(x, v) + TINY
     speed = length / geometry.dim
-    bending = geometry.squared_norm(x, geometry.bend(x, v)) / length + absolute(
-        geometry.frame.turn(v)
-    )
+    # A step follows a surface's bend through space far better than a stretch of its coordinates.
+    bend = geometry.bend(x, v)
+    stretch = geometry.squared_norm(x, geometry.tangent(x, bend))
+    bending = (geometry.squared_norm(x, bend) + 1.5 * stretch) / length
+    bending += absolute(geometry.frame.turn(v))
 
     def slope(z: Tensor) -> Tensor:
         return geometry.along(lambda p: drift(p, time), z, [v])[0]
