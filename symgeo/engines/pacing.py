@@ -64,6 +64,9 @@ def default_step(stepper: Stepper, x: Array, start: float, stop: float) -> float
         usual = np.quantile(rates, 0.9, weights=durations, method="inverted_cdf")
         order, rates = _SECOND_ORDER, np.minimum(rates, 3 * usual)
     rate = float(np.sqrt(np.average(rates**2, weights=durations)))
+    if stepper.kernels.has_drift and not stepper.kernels.elliptic:
+        # A drift that only integrates the noise has no rate of its own.
+        rate = max(rate, 1 / (stop - start))
     if any(stepper.kernels.reach):
         # Crossings between steps are weighed as if the edge were flat and the drift constant.
         rate = max(rate, _STEPS_TO_AN_EDGE * order / (stop - start))

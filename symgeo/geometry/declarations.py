@@ -69,13 +69,17 @@ class Model:
         return self.form != "intrinsic" or bool(self.scale.free_symbols & set(self.space.coords))
 
     @property
-    def has_partial_noise(self) -> bool:
-        """Whether the noise takes roots or logarithms that no declared edge keeps it away from."""
+    def radicands(self) -> Vector:
+        """What the noise takes roots or logarithms of, unless it is plainly never negative."""
         noise, coords = sp.Tuple(self.scale, *self.fields), self.space.coords
-        roots = [power.base for power in noise.atoms(sp.Pow) if not power.exp.is_integer]
-        arguments = roots + [logarithm.args[0] for logarithm in noise.atoms(sp.log)]
-        risky = any(a.has(*coords) and not a.is_nonnegative for a in arguments)
-        return risky and not self.space.edges
+        roots = {power.base for power in noise.atoms(sp.Pow) if not power.exp.is_integer}
+        arguments = sp.ordered(roots | {logarithm.args[0] for logarithm in noise.atoms(sp.log)})
+        return tuple(a for a in arguments if a.has(*coords) and not a.is_nonnegative)
+
+    @property
+    def has_partial_noise(self) -> bool:
+        """Whether the noise may have no value somewhere, with no edge to keep paths away."""
+        return not self.space.edges and bool(self.radicands)
 
     @property
     def has_drift(self) -> bool:

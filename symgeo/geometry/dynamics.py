@@ -23,7 +23,7 @@ from symgeo.program.linalg import Factored, dot
 from symgeo.program.lowering import lower
 from symgeo.program.program import Inputs
 
-# For a space, its curvature if that is uniform. For a model, a point of it if its noise is isotropic.
+# Gives a space's curvature if that is uniform, and a point if a model's noise is isotropic.
 CurvatureSurvey = Callable[[Space | Model], Any]
 
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -66,10 +69,26 @@ class Kernels(Core):
 
     @property
     def regular(self) -> Kernels:
-        """The same process in coordinates without poles, which are these if they have none."""
+        """The same process in coordinates without poles, and only where its noise has a value."""
         from symgeo.kernels.lifted import lift  # a subclass, which this module must not load first
 
-        return self._fact("regular", lift) or self
+        def find(kernels: Kernels) -> Kernels | None:
+            bounded = kernels._where_noise_exists()
+            return lift(bounded or kernels) or bounded
+
+        return self._fact("regular", find) or self
+
+    def _where_noise_exists(self) -> Kernels | None:
+        """The process on a smaller domain, if its noise has no value in part of this one."""
+        space, radicands = self.model.space, self.model.radicands
+        if space.factors or not radicands:
+            return None
+        signs = self.evaluate(radicands, self.samples) > 0
+        edges = [r > 0 for r, sign in zip(radicands, signs, strict=True) if not sign.all()]
+        if not edges or not signs.all(axis=0).any():
+            return None
+        domain = functools.reduce(operator.and_, edges, space.domain)
+        return self._with_model(replace(self.model, space=replace(space, domain=domain)))
 
     @property
     def samples(self) -> Array:
