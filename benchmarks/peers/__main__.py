@@ -16,7 +16,9 @@ with contextlib.redirect_stdout(sys.stderr):
     if getattr(call, "warmed_up", False):  # by a short run while setting up
         later = first
     else:
-        later, result = once(call) if first > 10 else warm(call)
+        if first < 10:
+            call()  # for a library that compiles a call only when it is repeated
+        later, result = warm(call) if first < 10 else once(call)
 json.dump(
     {"cold": setting_up + first, "warm": later, "result": np.asarray(result).tolist()}, sys.stdout
 )
