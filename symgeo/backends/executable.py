@@ -20,7 +20,7 @@ _COMPILE_KERNEL, _COMPILE_OPERATION = 0.035, 1.2e-4
 _NUMPY_CALL, _NUMPY_LANE = 6e-7, 5e-10
 # Compiled code is kept on disk and used again, so it need only repay this share at first.
 _REPAY = 0.1
-# A single step of fewer operations than this is not worth the trip to a GPU.
+# Random paths go to a GPU if one is asked for. Other work needs this many operations to go.
 _DEVICE_WORK = 2e8
 
 
@@ -52,8 +52,8 @@ class Executable:
         return Program.from_data(json.loads(zlib.decompress(self._packed)))
 
     def run(self, backend: str, job: Job, final: Array, history: Array, repeats: float) -> None:
-        if backend == "cuda" and job.steps == 1:
-            backend = "cuda" if job.lanes * self.program.operations > _DEVICE_WORK else "auto"
+        if backend == "cuda" and not self._suits_device(job):
+            backend = "auto"
         if backend == "auto":
             compiled = "numba" in self._drivers or self._worth_compiling(job, repeats)
             backend = "numba" if compiled else "numpy"
@@ -71,6 +71,10 @@ class Executable:
         self._drivers[backend] = module.load(self.program, self._key)
         Executable.numba_started |= backend == "numba"
         return self._drivers[backend]
+
+    def _suits_device(self, job: Job) -> bool:
+        random_paths = job.steps > 1 and "draws" in self.program.input_rows
+        return random_paths or job.steps * job.lanes * self.program.operations > _DEVICE_WORK
 
     @functools.cached_property
     def _on_disk(self) -> bool:

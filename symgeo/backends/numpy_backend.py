@@ -14,7 +14,7 @@ from symgeo.program.program import Program
 # Wide enough to hide the cost of a call, and narrow enough for temporaries to stay in the cache.
 _SLICE = 8192
 # Up to this many lanes, arithmetic on scalars beats arithmetic on arrays.
-_SCALAR_LANES = 4
+_SCALAR_LANES = 5
 
 
 def load(program: Program, key: str) -> Driver:
