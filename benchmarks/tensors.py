@@ -57,11 +57,11 @@ def lambdified(coords, christoffel, ricci):
     return evaluate
 
 
-def plain_sympy(case):
-    """The textbook formulas, with no call to `simplify`, which would take far longer."""
+def plain_sympy(case, tidy=lambda matrix: matrix):
+    """The textbook formulas with no simplification, which is SymPy's quickest way to derive."""
     x, g = peer_metric(case)
-    n = range(len(x))
-    inverse = g.adjugate(method="laplace") / g.det(method="laplace")
+    g, n = tidy(g), range(len(x))
+    inverse = tidy(g.adjugate(method="laplace") / g.det(method="laplace"))
     gamma = {
         (k, i, j): sum(
             inverse[k, m] * (g[m, i].diff(x[j]) + g[m, j].diff(x[i]) - g[i, j].diff(x[m])) / 2
@@ -77,6 +77,11 @@ def plain_sympy(case):
         for i, j in itertools.product(n, repeat=2)
     ]
     return lambdified(x, gamma.values(), ricci)
+
+
+def tidy_sympy(case):
+    """With the metric and its inverse simplified first, which is quicker to evaluate."""
+    return plain_sympy(case, sp.simplify)
 
 
 def einstein(case):
@@ -102,10 +107,10 @@ def derive_cold(side, case):
 def deriving():
     for case in CASES:
         times = []
-        for side in (plain_sympy, symgeo):
+        for side in (plain_sympy, tidy_sympy, symgeo):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
                 times.append(fresh.submit(derive_cold, side, case).result())
-        yield case, *map(seconds, times), ratio(*times)
+        yield case, *map(seconds, times), ratio(min(times[:2]), times[2])
 
 
 def evaluating(count, peers):
@@ -119,15 +124,24 @@ def evaluating(count, peers):
                 np.testing.assert_allclose(ours[:100], theirs, rtol=1e-8, atol=1e-9)
             times.append(elapsed)
         *theirs, on_numpy, compiled = times
-        yield case, *map(seconds, times), ratio(theirs[0], on_numpy), ratio(min(theirs), compiled)
+        yield (
+            case,
+            *map(seconds, times),
+            ratio(min(theirs[:2]), on_numpy),
+            ratio(min(theirs), compiled),
+        )
 
 
 if __name__ == "__main__":
     small = quick(__doc__)
-    count, peers = 10**5 if small else 10**6, {"SymPy": plain_sympy}
+    count, peers = (
+        10**5 if small else 10**6,
+        {"SymPy": plain_sympy, "SymPy, simplified": tidy_sympy},
+    )
+    header = ["Case", *peers, "symgeo", "Against the faster"]
+    table(header, deriving(), "Deriving Christoffel and Ricci")
     if not small and importlib.util.find_spec("einsteinpy"):
         peers["EinsteinPy"] = einstein
-    table(["Case", "SymPy", "symgeo", "Ratio"], deriving(), "Deriving Christoffel and Ricci")
     ours = ["symgeo, NumPy", "symgeo, Numba", "NumPy against SymPy", "Numba against the fastest"]
     title = f"Evaluating both at {count:,} points"
     table(["Case", *peers, *ours], evaluating(count, peers.values()), title)

@@ -75,5 +75,7 @@ def substituted(X, formula, at):
 
 def same(first, second):
     """Whether two small formulas, or arrays of them, are equal."""
-    first, second = (sp.flatten([sp.Array(f).tolist()]) for f in (first, second))
+    first, second = (
+        sp.flatten([f.tolist() if hasattr(f, "shape") else f]) for f in (first, second)
+    )
     return all(sp.simplify(p - q) == 0 for p, q in zip(first, second, strict=True))

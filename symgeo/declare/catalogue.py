@@ -17,6 +17,7 @@ from symgeo.errors import SymgeoError, TooLargeError
 from symgeo.kernels.arrays import count, positive_number
 
 MAX_SPD_ORDER = 4
+MAX_STIEFEL_COLUMNS = 6
 
 Kind = TypeVar("Kind", bound=Manifold)
 
@@ -163,5 +164,7 @@ def Stiefel(n: int, k: int) -> LevelSet:
     n, k = count(n, "n", 2), count(k, "k")
     if k > n:
         raise SymgeoError(f"Stiefel(n, k) needs k ≤ n, but n is {n} and k is {k}.")
+    if k > MAX_STIEFEL_COLUMNS:
+        raise TooLargeError(f"Stiefel(n, k) is limited to k ≤ {MAX_STIEFEL_COLUMNS}, but k is {k}.")
     X = matrix_symbols("X", n, k)
     return _named("Stiefel", LevelSet(X.tolist(), X.T * X - sp.eye(k)))

@@ -10,6 +10,8 @@ from symgeo.backends.job import Array
 from symgeo.errors import SymgeoError
 from symgeo.kernels.interface import Kernels
 
+_HALVINGS = 30
+
 
 def _differ(a: Array, b: Array | float, size: Array | float = 0.0) -> bool:
     """Whether a and b differ, beyond rounding, at more than a stray few of the sample points."""
@@ -61,7 +63,31 @@ def check_isometries(kernels: Kernels) -> None:
             raise SymgeoError(
                 f"map {number} of the quotient is not an isometry: it changes lengths."
             )
-    kernels.orbit(kernels.samples)
+    _check_free(kernels)
+
+
+def _check_free(kernels: Kernels) -> None:
+    """Look for a fixed point of each symmetry, by moving points half way to their images."""
+    starts = kernels.samples[:, :4]
+    count = len(kernels.orbit(starts)) - 1
+    if not count or any(part.basis and not part.membership for part in kernels.model.space.parts):
+        return  # with no equations, a half-way point could not be returned to the group
+    x, elements = np.tile(starts, count), np.repeat(np.arange(count) + 1, starts.shape[1])
+
+    def gaps(x: Array) -> Array:
+        return kernels.unwrap(kernels.orbit(x)[elements, :, np.arange(x.shape[1])].T, x) - x
+
+    with np.errstate(all="ignore"):
+        for _ in range(_HALVINGS):
+            x = kernels.settle(x + gaps(x) / 2)
+        inside = kernels.is_valid(x) & (kernels("validity")(x=x).margin > 1e-4)
+        fixed = inside & (np.abs(gaps(x)).max(axis=0) < 1e-7 * np.abs(starts).max())
+    if fixed.any():
+        point = np.round(kernels.leave(x[:, fixed.argmax()]), 6) + 0.0
+        raise SymgeoError(
+            f"the maps must act freely, but one of the symmetries fixes {point.tolist()}, where "
+            "the quotient has an edge or a cone. Declare a domain that leaves such points out."
+        )
 
 
 def check_process(kernels: Kernels) -> None:

@@ -11,13 +11,21 @@ import sympy as sp
 from symgeo.backends.job import Array
 from symgeo.declare import reading
 from symgeo.declare.manifold import Manifold
-from symgeo.errors import SymgeoError
+from symgeo.errors import SymgeoError, TooLargeError
 from symgeo.geometry.declarations import Space, Vector
 from symgeo.kernels.arrays import as_floats, choice
 from symgeo.kernels.layout import Arrangement, Layout
 
+MAX_GROUP_DIMENSION = 55
 # Larger determinants are too long to write out. Such groups are recognised by walking instead.
 _MAX_DETERMINANT = 5
+
+
+def check_dimension(dim: int) -> None:
+    if dim > MAX_GROUP_DIMENSION:
+        raise TooLargeError(
+            f"this group has dimension {dim}, and the limit is {MAX_GROUP_DIMENSION}."
+        )
 
 
 def matrix_symbols(letter: str, rows: int, columns: int) -> Any:
@@ -49,6 +57,7 @@ class MatrixGroup(Manifold):
             raise SymgeoError(
                 "basis must hold real numbers. Write a complex matrix A + iB as [[A, -B], [B, A]]."
             )
+        check_dimension(len(entries))
         order, matrices = entries.shape[1], as_floats(entries, "basis")
         symbols = matrix_symbols("X", order, order)
         _check_algebra(matrices)

@@ -40,7 +40,7 @@ class Names:
         if not wish:
             options: Iterable[str] = self._temporaries
         else:
-            stem = wish if is_name(wish) else _like(wish)
+            stem = wish if is_name(wish) and wish != "_" else _like(wish)
             options = itertools.chain(
                 [stem, f"{stem}_"], (f"{stem}_{i}" for i in itertools.count(2))
             )
