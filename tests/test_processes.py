@@ -96,7 +96,7 @@ def test_the_adjoint_is_taken_in_the_declared_volume():
     M = sg.Torus()
     angles = np.arange(48) * 2 * np.pi / 48
     grid = np.stack(np.meshgrid(angles, angles), axis=-1).reshape(-1, 2)
-    f, g, volume = sp.exp(sin(u) + cos(v)), cos(u - v) + sin(v), at(M.volume_element, grid)
+    f, g, volume = sp.exp(sin(u) + cos(v)), cos(u - v + 1) + sin(v + 2), at(M.volume_element, grid)
     for X in (
         sg.Diffusion(M, [sin(v), cos(u)], scale=2 + sin(u)),
         sg.Diffusion.ito(M, [sin(v), 1], [[2 + cos(v), 0], [sin(u), 1]]),
@@ -104,6 +104,7 @@ def test_the_adjoint_is_taken_in_the_declared_volume():
     ):
         left = at(X.generator(f), grid) * zoo.substituted(M, g, grid)[:, 0]
         right = at(X.adjoint(g), grid) * zoo.substituted(M, f, grid)[:, 0]
+        assert abs(left @ volume) > 1
         assert left @ volume == pytest.approx(right @ volume, rel=1e-10)
 
 
