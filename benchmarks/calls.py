@@ -17,13 +17,12 @@ from typing import NamedTuple
 import numpy as np
 import scipy.stats
 import sympy as sp
-from peers.problems import hills_metric
 from timing import once, peak_bytes, quick, seconds, table
 
 import symgeo as sg
 
 x, y, z, pull = sp.symbols("x y z pull", real=True)
-T, TOO_LONG = 0.2, 0.4
+T, TOO_LONG = 0.2, 0.25
 RING = 2 + sp.cos(y) * 0.7
 
 # How to declare each, a point on it, and a function on it.
@@ -32,11 +31,6 @@ MANIFOLDS = {
         lambda: sg.LevelSet((x, y, z), [x**4 + y**4 + z**4 + x**2 + y**2 + z**2 - 2]),
         [0, 0, 1],
         -z,
-    ),
-    "hills, as a chart": (
-        lambda: sg.Chart((x, y), sp.Matrix(hills_metric(sp, x, y))),
-        [0.3, 0.2],
-        (x**2 + y**2) / 2,
     ),
     "a warped ring, as an embedding": (
         lambda: sg.Embedding(

@@ -6,6 +6,7 @@ import functools
 import importlib
 import importlib.util
 import json
+import threading
 import time
 import zlib
 from typing import Any
@@ -43,6 +44,7 @@ class Executable:
         self._packed, self._key = packed, cache.digest(packed)
         self._drivers: dict[str, Driver] = {}
         self._numpy_seconds = 0.0
+        self._loading = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return executable, (self._packed,)
@@ -67,9 +69,11 @@ class Executable:
         Executable.numpy_seconds_in_process += seconds
 
     def _load(self, backend: str) -> Driver:
-        module = importlib.import_module(f"symgeo.backends.{backend}_backend")
-        self._drivers[backend] = module.load(self.program, self._key)
-        Executable.numba_started |= backend == "numba"
+        with self._loading:
+            if backend not in self._drivers:
+                module = importlib.import_module(f"symgeo.backends.{backend}_backend")
+                self._drivers[backend] = module.load(self.program, self._key)
+                Executable.numba_started |= backend == "numba"
         return self._drivers[backend]
 
     def _suits_device(self, job: Job) -> bool:

@@ -44,7 +44,7 @@ def drive(
                     row, source = uint64(top + part), array[step, part]
                     if width == 1:
                         value = source[0]
-                        for i in range(ROW):
+                        for i in range(count + WIDTH):
                             tile[row, uint64(i)] = value
                     elif not indexed[port]:
                         for i in range(count):
