@@ -133,8 +133,8 @@ def _lifted(model: Model, layout: Layout, findings: Findings) -> tuple[Model, La
         Arrangement.plain(len(space.coords)),
         Arrangement.plain(space.components),
         tuple(
-            (space.coords.index(coords[i]), *ends)
-            for i, *ends in layout.periods
+            (space.coords.index(coords[i]), period, low)
+            for i, period, low in layout.periods
             if coords[i] in space.coords
         ),
         tuple(lifting.map(symmetry, coords) for symmetry in layout.symmetries),

@@ -150,7 +150,7 @@ class _Search:
         if not shrunk or coord in shrunk or np.count_nonzero(laws) != len(shrunk) + height:
             return None
         holds = steady & (whole[:, 0] == laws[:, None]).all(axis=0)
-        inside = (self.kernels("validity")(x=x).margin > 0).reshape(_PROBES, -1).any(axis=0)
+        inside = np.fmax.reduce(self.kernels("validity")(x=x).margin.reshape(_PROBES, -1)) > 0
         start = int(holds.argmax())
         ends = np.flatnonzero(~(holds & inside[1:])[start:])
         unit = float(10 * _DECADES[start + ends[0]]) if ends.size else 1.0
