@@ -224,6 +224,27 @@ def test_paths_that_reach_the_root_of_their_noise_are_reported(M, method):
     assert (done.end[done.exited] < 0.01).all()
 
 
+def test_a_start_on_an_edge_that_the_domain_includes():
+    done = run(sg.Diffusion.ito(LINE, [2 - x], [[sp.sqrt(x)]]), 0, 1, 2000)
+    assert not done.exited.any()
+    assert_mean(done.end, 2 - 2 / np.e)
+    assert run(sg.Chart([x], [[1]], domain=x >= 0), 0, 1, 50).exited.all()
+    with pytest.raises(sg.SymgeoError, match="outside the domain"):
+        run(HALF_LINE, 0, 1)
+
+
+def test_a_spike_in_the_curvature_stops_no_path():
+    cusp = sg.Graph((x, y), (x**2 + y**2) ** sp.Rational(3, 4))
+    done = run(cusp, [1e-9, 0], 0.05, 500)
+    assert not done.exited.any()
+    assert np.linalg.norm(done.end, axis=1).max() < 1
+
+
+def test_steps_far_too_long_for_the_drift_are_refused():
+    with pytest.raises(sg.SymgeoError, match="larger `steps`"):
+        run(sg.Diffusion(LINE, drift=[-1e6 * x]), 1, 1, 1, steps=2)
+
+
 def test_explosions_are_reported_and_steep_starts_are_not():
     X = sg.Diffusion(LINE, drift=[x**2], scale=0.01)
     done = run(X, [[1], [-1]], 2, 5, steps=50)

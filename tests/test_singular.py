@@ -159,6 +159,15 @@ def test_polar_coordinates_from_their_origin(coords, metric, function, expected)
     assert_mean(evaluate(M, [function], ends(M, np.zeros(M.dim), 0.5)), expected)
 
 
+def test_hopf_coordinates():
+    position = [f(theta) * g(turn) for f, turn in ((cos, chi), (sin, phi)) for g in (cos, sin)]
+    M = sg.Embedding((chi, theta, phi), position)
+    for start in ([1, 0, 2], [1, np.pi / 2, 2]):
+        assert_mean(M.embed(ends(M, start, 0.5)) @ M.embed(start), np.exp(-0.75))
+    target = [3, 1, 4]
+    assert M.distance(start, target) == pytest.approx(np.arccos(M.embed(start) @ M.embed(target)))
+
+
 def test_a_true_edge_remains_when_the_pole_goes():
     hemisphere = sg.Embedding((theta, phi), UNIT, (theta > 0) & (theta < pi / 2))
     done = sg.simulate(hemisphere, [0, 0], 1, 4000, save="end", rng=0, backend="numpy")

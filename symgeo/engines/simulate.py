@@ -51,7 +51,8 @@ def simulate(
         method: "geodesic" (weak order 2), or "euler", "heun" or "jet" (weak order 1). "auto" is
             "geodesic", or "heun" where the noise does not span the tangent space.
         save: "path", or "end" to keep the last points only.
-        noise: Standard normal draws of shape (batch…, paths, steps, X.noise_size).
+        noise: Standard normal draws of shape (batch…, paths, steps, X.noise_size). They act in
+            the declared coordinates, so `x0` cannot then be a pole of those.
         project: False lets a first-order scheme drift off the manifold.
         rng: A seed or a generator.
         backend: "auto", "numpy", "numba" or "cuda".
@@ -64,7 +65,7 @@ def simulate(
     random = generator(rng)
     keep = arrays.choice(save, "save", ("path", "end")) == "path"
     method = _method(kernels, method, project)
-    x, batch = kernels.enter(x0, "x0")
+    x, batch = kernels.enter(x0, "x0", on_edge=True)
     report = _report_times(t)
     paths = arrays.count(paths, "paths")
     steps = None if steps is None else arrays.count(steps, "steps")

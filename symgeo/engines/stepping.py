@@ -15,6 +15,8 @@ from symgeo.kernels.interface import Kernels
 # the second share of the whole step: a start may lie far closer to trouble than a path ever gets.
 _SHORTEST, _SHORTEST_AT_FIRST = 2.0**-10, 2.0**-80
 _DEEPER = 2.0**-12
+# Pieces shorter than this share of a step are not cut again for the curvature's sake.
+_SHORT = 2.0**-5
 _MAX_PIECES = 5000
 _PIECE_STIFFNESS = 0.3**2
 _EXPLODED = 1e140
@@ -111,7 +113,8 @@ class Stepper:
             used += np.sqrt(piece * (1 - piece / rest)) * rng.standard_normal(used.shape)
             limit = np.where(piece == whole, self.most_stiffness, _PIECE_STIFFNESS)
             used[:, deep] = 0
-            end, stiffness, chance = self._piece(here, start + done[lanes], piece, used, limit)
+            time, short = start + done[lanes], piece < _SHORT * whole
+            end, stiffness, chance = self._piece(here, time, piece, used, limit, short)
             good = np.isfinite(chance)
             # What no shorter piece can mend has left for good, unless the edge is out of reach.
             steep[lanes] = (stiffness >= limit) | (deep & good)
@@ -131,12 +134,12 @@ class Stepper:
         )
 
     def _piece(
-        self, x: Array, time: Array, h: Array, noise: Array, limit: Array
+        self, x: Array, time: Array, h: Array, noise: Array, limit: Array, short: Array
     ) -> tuple[Array, Array, Array]:
         """The ends, their stiffness, and the chance of survival: NaN where the piece failed."""
         kernels = self.kernels
-        taken = kernels("bare_step", self.method, self.project).scan(
-            1, repeats=20, x=x, draws=noise / np.sqrt(h), h=h, time=time
+        taken = kernels("piece", self.method, self.project).scan(
+            1, repeats=20, x=x, draws=noise / np.sqrt(h), h=h, time=time, short=short
         )
         calm, end = taken.stiffness < limit, taken.end
         calm &= np.isfinite(taken.error)

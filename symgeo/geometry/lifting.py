@@ -13,7 +13,7 @@ import sympy as sp
 from symgeo.geometry.compact import induced_metric
 from symgeo.geometry.declarations import Model, Rows, Space, Vector
 from symgeo.geometry.dynamics import margin
-from symgeo.geometry.polar import Nest, Patch, Stereographic, patch_for, squared_length
+from symgeo.geometry.polar import Patch, System, patch_for, squared_length
 from symgeo.geometry.removable import Rewriter
 
 _MAX_FITTED_OPERATIONS = 1500
@@ -38,9 +38,7 @@ class Lifting:
     `dropped` are the conditions of the domain that only keep the coordinates off their poles.
     """
 
-    def __init__(
-        self, declared: Space, systems: Sequence[Nest | Stereographic], dropped: Sequence[Any]
-    ) -> None:
+    def __init__(self, declared: Space, systems: Sequence[System], dropped: Sequence[Any]) -> None:
         self.patches = [patch_for(system, number) for number, system in enumerate(systems)]
         self._rewriter, self._dropped = Rewriter(self.patches), dropped
         self._angle = {q: a for p in self.patches for q, a in zip(p.old, p.angles, strict=True)}

@@ -38,11 +38,23 @@ class Nest:
 
 
 @dataclass(frozen=True)
+class Join:
+    """Hopf's coordinates: each end of a meridian shrinks one of two azimuths to a point."""
+
+    azimuths: tuple[sp.Symbol, ...]
+    periods: Vector
+    meridian: Meridian
+
+
+@dataclass(frozen=True)
 class Stereographic:
     """Coordinates whose infinity is one point. The equator lies at `radius`."""
 
     coords: tuple[sp.Symbol, ...]
     radius: Any
+
+
+System = Nest | Join | Stereographic
 
 
 class Patch:
@@ -67,9 +79,10 @@ class Patch:
     poles: list[dict[Any, Any]]
     meridians: Vector = ()  # those of `old` that run between poles
     heights: Vector = ()
+    unit: float = 1.0
 
     def __init__(self, old: tuple[sp.Symbol, ...], closed: bool, number: int) -> None:
-        self.old, self.closed, self._number = old, closed, number
+        self.old, self.closed, self._number, self.guard = old, closed, number, {}
         self.angles = self._symbols("angle", len(old), real=True)
         self.new = self._symbols("p", len(old) + closed, real=True)
 
@@ -80,10 +93,10 @@ class Patch:
             for i in range(count)
         )
 
-    def _set_guard(self, across: Vector, unit: float) -> None:
-        width = _GUARD * sp.Rational(repr(unit))
+    def _set_guard(self, across: Vector) -> None:
+        width = _GUARD * sp.Rational(repr(self.unit))
         inside = 1 + sp.sign(width**2 - squared_length(across), evaluate=False)
-        self.guard = {across[0]: across[0] + width * inside}
+        self.guard[across[0]] = across[0] + width * inside
 
 
 def squared_length(vector: Any) -> Any:
@@ -117,7 +130,8 @@ class PolarPatch(Patch):
         origin = dict.fromkeys(new, sp.S.Zero)
         self.poles = [origin | {axis: sp.S(sign)} for axis in new[2:] for sign in (1, -1)]
         self.poles += [] if self.closed else [origin]
-        self._set_guard(new[:2], nest.meridians[-1].unit)
+        self.unit = nest.meridians[-1].unit
+        self._set_guard(new[:2])
 
     def _add_radius(self, meridian: Meridian, radius: Any) -> None:
         angle, offset = self.angles[-1], meridian.direction * (meridian.coord - meridian.start)
@@ -150,6 +164,39 @@ class PolarPatch(Patch):
         self.lengths = [*(factor * length for length in self.lengths), sp.S.One]
 
 
+class JoinPatch(Patch):
+    def __init__(self, join: Join, number: int) -> None:
+        meridian, span = join.meridian, join.meridian.end - join.meridian.start
+        super().__init__((*join.azimuths, meridian.coord), True, number)
+        *radii, whole = self._symbols("radius", 3, positive=True)
+        angle, given = self.angles[2], sp.pi * (meridian.coord - meridian.start) / (2 * span)
+        self.declared, self.position, self.entry, self.lengths = [], [], [], []
+        self.algebraic = {angle: sp.atan2(*radii, evaluate=False)}
+        self.radii = {whole: sp.S.One}
+        self.general = {whole: sp.sqrt(squared_length(self.new))}
+        for i, wave in enumerate((sp.sin, sp.cos)):
+            turn, plane, rate = (
+                self.angles[i],
+                self.new[2 * i : 2 * i + 2],
+                2 * sp.pi / join.periods[i],
+            )
+            self.declared.append(turn / rate)
+            self.lengths.append(wave(angle))
+            self.algebraic[wave(angle)] = radii[i] / whole
+            self.algebraic[turn] = sp.atan2(plane[1], plane[0], evaluate=False)
+            for part, coordinate in zip((sp.cos, sp.sin), plane, strict=True):
+                self.position.append(wave(angle) * part(turn))
+                self.entry.append((wave(given) + _HAIR) * part(rate * join.azimuths[i]))
+                self.algebraic[part(turn)] = coordinate / radii[i]
+            self.radii[radii[i]] = squared_length(plane)
+            self.general[radii[i]] = sp.sqrt(squared_length(plane))
+            self._set_guard(plane)
+        self.declared.append(meridian.start + 2 * span * angle / sp.pi)
+        self.lengths.append(sp.S.One)
+        self.middle, self.meridians = dict.fromkeys(self.angles, sp.pi / 4), (meridian.coord,)
+        self.poles = [dict.fromkeys(self.new, sp.S.Zero) | {self.new[i]: sp.S.One} for i in (0, 2)]
+
+
 class StereographicPatch(Patch):
     def __init__(self, system: Stereographic, number: int) -> None:
         super().__init__(system.coords, True, number)
@@ -167,10 +214,12 @@ class StereographicPatch(Patch):
         self.general = {gap: sp.Piecewise((near_infinity, axis > 0), (whole - axis, True))}
         self.middle = dict.fromkeys(self.angles, sp.S.Zero)
         self.poles = [dict.fromkeys(across, sp.S.Zero) | {axis: sp.S.One}]
-        self._set_guard(tuple(across), 1.0)
+        self._set_guard(tuple(across))
 
 
-def patch_for(system: Nest | Stereographic, number: int) -> Patch:
+def patch_for(system: System, number: int) -> Patch:
     if isinstance(system, Nest):
         return PolarPatch(system, number)
+    if isinstance(system, Join):
+        return JoinPatch(system, number)
     return StereographicPatch(system, number)

@@ -21,6 +21,17 @@ def approach_edge(core: Core, x: Array, edge: Array, iterations: int) -> Array:
     return x
 
 
+def step_off_closed_edges(core: Core, x: Array) -> Array:
+    """Move the points that lie on an edge such as x ≥ 0 a rounding error inside it."""
+    found = core("margins")(x=x)
+    closed = np.array(
+        [getattr(edge, "rel_op", "") in ("<=", ">=") for edge in core.model.space.edges]
+    )
+    on = (found.margins == 0) & closed[:, None]
+    inward = np.where(on[:, None], found.inward, 0).sum(axis=0)
+    return core("move")(x=x, v=inward * 1e-14 * (1 + np.abs(x).max(axis=0))).x
+
+
 def nearest_edge(core: Core, x: Array, reach: tuple[float, ...]) -> Array:
     """The reachable edge that each point is closest to."""
     found = core("margins")(x=x)

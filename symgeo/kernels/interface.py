@@ -26,7 +26,7 @@ from symgeo.kernels.arrays import (
     spread,
 )
 from symgeo.kernels.core import Core
-from symgeo.kernels.edges import measure_reach
+from symgeo.kernels.edges import measure_reach, step_off_closed_edges
 from symgeo.kernels.groups import onto_group
 from symgeo.kernels.layout import Layout
 from symgeo.kernels.survey import find_points, programs_of
@@ -84,7 +84,7 @@ class Kernels(Core):
         if space.factors or not radicands:
             return None
         signs = self.evaluate(radicands, self.samples) > 0
-        edges = [r > 0 for r, sign in zip(radicands, signs, strict=True) if not sign.all()]
+        edges = [r >= 0 for r, sign in zip(radicands, signs, strict=True) if not sign.all()]
         if not edges or not signs.all(axis=0).any():
             return None
         domain = functools.reduce(operator.and_, edges, space.domain)
@@ -190,10 +190,16 @@ class Kernels(Core):
                 )
         return steps
 
-    def enter(self, points: Any, name: str) -> tuple[Array, Batch]:
-        """Users' points, checked and moved onto the manifold: columns, and their batch shape."""
+    def enter(self, points: Any, name: str, on_edge: bool = False) -> tuple[Array, Batch]:
+        """Users' points, checked and moved onto the manifold: columns, and their batch shape.
+
+        With `on_edge`, points on an edge that the domain includes are moved just inside it.
+        """
         x, batch = self.enter_ambient(points, name)
         found = self("validity")(x=x)
+        if on_edge and (found.margin == 0).any():
+            x = step_off_closed_edges(self, x)
+            found.margin = self("validity")(x=x).margin
         for good, fault in (
             (found.margin > 0, f"is outside the domain, {self.describe_domain()}"),
             (

@@ -12,7 +12,7 @@ from symgeo.backends.job import Array
 from symgeo.errors import SymgeoError
 from symgeo.geometry.declarations import Model, Space, Vector
 from symgeo.geometry.lifting import Lifting, metric_of
-from symgeo.geometry.polar import Nest, Patch, Stereographic
+from symgeo.geometry.polar import Patch
 from symgeo.kernels.arrays import PRINTED, describe_row
 from symgeo.kernels.interface import Batch, Kernels
 from symgeo.kernels.layout import Arrangement, Layout
@@ -139,8 +139,7 @@ def _lifted(model: Model, layout: Layout, findings: Findings) -> tuple[Model, La
         ),
         tuple(lifting.map(symmetry, coords) for symmetry in layout.symmetries),
     )
-    nests = [system for system in findings.systems if isinstance(system, Nest)]
-    meridians = {coords.index(meridian.coord) for nest in nests for meridian in nest.meridians}
+    meridians = {coords.index(coord) for _, coord in lifting.meridians()}
     periods = [entry for entry in layout.periods if entry[0] not in meridians]
     return lifting.model(model), inner, replace(layout, periods=(*periods, *findings.periods))
 
@@ -157,12 +156,13 @@ def lift(declared: Kernels) -> Kernels | None:
     lifted = LiftedKernels(model, inner, door, lifting).using("numpy", 1)
     guessed = {declared.model.space.coords[i] for i, _, _ in findings.periods}
     centre = declared.evaluate(lifting.entry, declared.samples[:, :1])
-    for system, patch in zip(findings.systems, lifting.patches, strict=True):
+    for patch in lifting.patches:
         # The tip of a cone may be lifted too, but it is no evidence of what the user meant.
-        smooth = isinstance(system, Stereographic) or system.azimuth in guessed
-        unit = system.meridians[-1].unit if isinstance(system, Nest) else 1.0
+        smooth = not patch.meridians or bool(guessed & set(patch.old))
         for pole in patch.poles:
-            rings = [_ring(lifted, lifting, centre, patch, pole, r * unit) for r in (_FAR, _NEAR)]
+            rings = [
+                _ring(lifted, lifting, centre, patch, pole, r * patch.unit) for r in (_FAR, _NEAR)
+            ]
             if not _avoids(lifted, rings, smooth):
                 return None
     return lifted

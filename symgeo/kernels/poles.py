@@ -14,7 +14,7 @@ from symgeo.backends.job import Array
 from symgeo.geometry.declarations import Space, free_symbols
 from symgeo.geometry.dynamics import margin
 from symgeo.geometry.lifting import metric_of
-from symgeo.geometry.polar import Meridian, Nest, Stereographic
+from symgeo.geometry.polar import Join, Meridian, Nest, Stereographic, System
 from symgeo.kernels.interface import Kernels
 
 MAX_LIFTED_COORDINATES = 10
@@ -22,32 +22,35 @@ MAX_LIFTED_COORDINATES = 10
 _DECADES = 10.0 ** np.arange(-9, 9)
 _PROBES = 4
 
+Shrunk = frozenset[sp.Symbol]  # the coordinates that no longer move the point at a pole
+
 
 class Pole(NamedTuple):
     meridian: Meridian
     value: float
-    shrunk: frozenset[sp.Symbol]  # the coordinates that no longer move the point
+    shrunk: Shrunk
     in_domain: bool
 
 
 class Findings(NamedTuple):
-    systems: tuple[Nest | Stereographic, ...]
+    systems: tuple[System, ...]
     dropped: tuple[Any, ...]  # conditions of the domain that hold wherever the systems reach
     periods: tuple[tuple[int, Any, Any], ...]  # those that were not declared, as in a layout
 
 
 @np.errstate(all="ignore")
 def find_singular_systems(kernels: Kernels) -> Findings:
-    systems: list[Nest | Stereographic] = []
+    systems: list[System] = []
     dropped: list[Any] = []
     periods: list[tuple[int, Any, Any]] = []
     for part in kernels.model.space.parts:
         varies = free_symbols((part.metric, part.embedding)) & set(part.coords)
         if varies and part.near is None and 2 <= len(part.coords) <= MAX_LIFTED_COORDINATES:
             search = _Search(kernels, part)
-            systems += search.nests() or search.stereographic()
-            dropped += search.dropped
-            periods += search.periods
+            if found := search.nests() or search.stereographic():
+                systems += found
+                dropped += search.dropped
+                periods += search.periods
     return Findings(tuple(systems), tuple(dropped), tuple(periods))
 
 
@@ -78,10 +81,16 @@ class _Search:
         sizes = self.kernels.evaluate(formulas, x).reshape(len(formulas), _PROBES, -1)
         return np.diff(np.log10(sizes), axis=2)
 
-    def nests(self) -> list[Nest | Stereographic]:
-        meridians = dict(filter(None, map(self._meridian, self.part.coords)))
+    def nests(self) -> list[System]:
+        found = list(filter(None, map(self._meridian, self.part.coords)))
+        if (
+            len(found) == 1
+            and len(found[0][0] ^ found[0][1]) == len(found[0][0] | found[0][1]) == 2
+        ):
+            return self._join((*found[0][0], *found[0][1]), found[0][2])
+        meridians = {first: meridian for first, last, meridian in found if first == last}
         poles = {meridian.coord for meridian in meridians.values()}
-        nests: list[Nest | Stereographic] = []
+        nests: list[System] = []
         for azimuth in self.part.coords:
             inner, chain = frozenset({azimuth}), []
             while inner in meridians and azimuth not in poles:
@@ -93,7 +102,15 @@ class _Search:
                 self.dropped += [edge for meridian in chain for edge in self._needless(meridian)]
         return nests
 
-    def _meridian(self, coord: sp.Symbol) -> tuple[frozenset[sp.Symbol], Meridian] | None:
+    def _join(self, azimuths: tuple[sp.Symbol, ...], meridian: Meridian) -> list[System]:
+        periods = tuple(map(self._period, azimuths))
+        if None in periods or meridian.height:
+            return []
+        self.dropped += self._needless(meridian)
+        return [Join(azimuths, periods, meridian)]
+
+    def _meridian(self, coord: sp.Symbol) -> tuple[Shrunk, Shrunk, Meridian] | None:
+        """What shrinks at the start and at the end of a coordinate that runs from a pole."""
         others = [g for q, g in zip(self.part.coords, self.diagonal, strict=True) if q != coord]
         if coord not in free_symbols(others):
             return None
@@ -112,11 +129,11 @@ class _Search:
         direction = first.meridian.direction
         ahead = [pole for pole in poles if direction * (pole.value - first.value) > 0]
         if not ahead:
-            return first.shrunk, first.meridian
+            return first.shrunk, first.shrunk, first.meridian
         last = min(ahead, key=lambda pole: abs(pole.value - first.value))
-        if (last.shrunk, last.meridian.height) != (first.shrunk, first.meridian.height):
+        if last.meridian.height != first.meridian.height:
             return None
-        return first.shrunk, replace(first.meridian, end=last.meridian.start, unit=1.0)
+        return first.shrunk, last.shrunk, replace(first.meridian, end=last.meridian.start, unit=1.0)
 
     def _places(self, coord: sp.Symbol) -> list[tuple[Any, float]]:
         """Exact values at which a factor of the metric, or a margin of the domain, may vanish."""
@@ -183,7 +200,7 @@ class _Search:
         x = self._along(coord, values)
         return [edge for edge in own if (self.kernels.evaluate(margin(edge), x) > 0).all()]
 
-    def stereographic(self) -> list[Nest | Stereographic]:
+    def stereographic(self) -> list[System]:
         rows = [self.index[coord] for coord in self.part.coords]
         if self.part.edges or set(rows) & set(self.declared_periods):
             return []

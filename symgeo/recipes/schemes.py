@@ -18,27 +18,39 @@ from symgeo.recipes.registry import Outputs, recipe
 
 # A Runge-Kutta step with a larger squared relative error is done again, adaptively.
 _EXP_ERROR = 0.12**2
+_SPIKE = 0.25**2
 
 
-def step_vector(process: Dynamics, x: Tensor, w: Tensor, variance: Any) -> Tensor:
-    """From standard white noise w, the plain vector v ~ N(−h²∇S/24, h·exp(−h·Ric/6))."""
-    geometry, curvature = process.geometry, process.curvature
-    shrink = curvature.white_ricci(x, w) * (variance / 12)
-    w = w - shrink + curvature.white_ricci(x, shrink) * (variance / 24)
+def step_vector(
+    process: Dynamics, x: Tensor, w: Tensor, variance: Any, weight: Any = 1.0
+) -> Tensor:
+    """From standard white noise w, the plain vector v ~ N(−h²∇S/24, h·exp(−h·Ric/6)).
+
+    The curvature's terms are multiplied by `weight`.
+    """
+    geometry, curvature, felt = process.geometry, process.curvature, variance * weight
+    shrink = curvature.white_ricci(x, w) * (felt / 12)
+    w = w - shrink + curvature.white_ricci(x, shrink) * (felt / 24)
     v = geometry.unwhiten(x, w) * sqrt(variance)
-    return v - geometry.grad(curvature.scalar, x) * (variance**2 / 24)
+    return v - geometry.grad(curvature.scalar, x) * (felt**2 / 24)
 
 
-def _geodesic(process: Dynamics, x: Tensor, draws: Tensor, h: Any, time: Any) -> Outputs:
+def _geodesic(
+    process: Dynamics, x: Tensor, draws: Tensor, h: Any, time: Any, short: Any
+) -> Outputs:
+    """A `short` step does not shrink further for a spike in the curvature, but ignores it."""
+    geometry, scalar = process.geometry, process.curvature.scalar
     start, change = process.flow(x, time, h / 2)
     variance = process.speed * h
-    v = step_vector(process, start, process.white_noise(start, draws), variance)
+    curved = (variance * scalar(start) / geometry.dim) ** 2
+    curved += geometry.squared_norm(start, geometry.grad(scalar, start)) * variance**3 / 100
+    weight = 1 - short * where(less(curved, _SPIKE), 0.0, 1.0)
+    v = step_vector(process, start, process.white_noise(start, draws), variance, weight)
     moved, error = process.nearby.exp(start, v)
-    curved = variance * process.curvature.scalar(start) / process.geometry.dim
     end, later_change = process.flow(moved, time + h / 2, h / 2)
     return {
         "end": end,
-        "stiffness": maximum(4 * maximum(change, later_change), curved**2),
+        "stiffness": maximum(4 * maximum(change, later_change), curved * weight),
         "error": error / _EXP_ERROR,
         "start": start,
         "v": v,
@@ -78,11 +90,13 @@ def _increment(
     return end + sum(twice(x, field) for field in process.fields(x)) * h
 
 
-def _scheme(process: Dynamics, inputs: Inputs, method: str, project: bool, shared: bool) -> Outputs:
+def _scheme(
+    process: Dynamics, inputs: Inputs, method: str, project: bool, shared: bool, short: Any = 0.0
+) -> Outputs:
     x, draws = inputs("x", process.declared.size), inputs("draws", process.model.noise_size)
     h, time = inputs("h", shared=shared), inputs("time", shared=shared)
     if method == "geodesic":
-        taken = _geodesic(process, x, draws, h, time)
+        taken = _geodesic(process, x, draws, h, time, short)
     else:
         end = _increment(process, method, x, draws, h, time, project)
         end = process.declared.restore(end) if project else end
@@ -97,6 +111,12 @@ def _scheme(process: Dynamics, inputs: Inputs, method: str, project: bool, share
 def bare_step(process: Dynamics, inputs: Inputs, method: str, project: bool) -> Outputs:
     """A step with a length of its own in each lane, and the measures of how well it went."""
     return _scheme(process, inputs, method, project, shared=False)
+
+
+@recipe
+def piece(process: Dynamics, inputs: Inputs, method: str, project: bool) -> Outputs:
+    """A part of a step that is being taken with care."""
+    return _scheme(process, inputs, method, project, shared=False, short=inputs("short"))
 
 
 @recipe
