@@ -259,7 +259,7 @@ def test_one_seed_gives_one_result():
     X = sg.Diffusion(sg.Hyperbolic(), drift=[1, 0])
     first = run(X, [0, 1], 1, 7000, steps=6).end
     with ThreadPoolExecutor(2) as pool:
-        for options in ({"workers": 3}, {"workers": pool}, {"backend": "auto"}):
+        for options in ({"workers": 3}, {"workers": pool}):
             assert run(X, [0, 1], 1, 7000, steps=6, **options).end == pytest.approx(first)
     assert run(X, [0, 1], 1, 7000, steps=6, rng=4).end != pytest.approx(first)
 

@@ -125,7 +125,7 @@ class Stepper:
             x[:, lanes] = np.where(good & (after > 1), end, here)
             done[lanes] += np.where(good | stuck, piece, 0)
             noise[:, lanes] -= np.where(good | stuck, used, 0)
-            growth = 0.7 * np.sqrt(_PIECE_STIFFNESS / np.nan_to_num(stiffness, nan=np.inf))
+            growth = 0.7 * np.sqrt(_PIECE_STIFFNESS / np.nan_to_num(abs(stiffness), nan=np.inf))
             h[lanes] = piece * np.clip(growth, 1 / 16, np.where(good, 4, 0.25))
         raise SymgeoError(
             f"near t = {start:.3g} the process changes so fast that {_MAX_PIECES} pieces did not "

@@ -174,10 +174,7 @@ class Lifting:
             }
             if len(ratios) == 1:
                 return sp.eye(len(coords)) * self.function(ratios.pop()), None
-        if exact:
-            metric = sp.Matrix(induced_metric(coords, embedding))
-        else:
-            metric = pull.T * declared * pull
+        metric = sp.Matrix(induced_metric(coords, embedding)) if exact else pull.T * declared * pull
         middle = {angle: value for patch in patches for angle, value in patch.middle.items()}
         for patch in spheres:
             # Any length will do for the normal. This one makes a round sphere's space flat.
