@@ -73,6 +73,8 @@ def test_half_plane():
         (lambda: sg.SL(2), -5),
         (lambda: sg.SPD(3), sp.Rational(-15, 4)),
         (lambda: sg.Sphere(30), 870),
+        (lambda: sg.Sphere(2, 1 / 3), 18),
+        (lambda: sg.Sphere(2, sp.sqrt(2)), 1),
         (lambda: sg.Sphere(2, radius=0.3), sp.Rational(200, 9)),
         (lambda: sg.LevelSet((x, y, z), [x**2 + y**2 + z**2 - R**2], {R: 2}), 2 / R**2),
         (lambda: sg.Embedding((x, y), sp.Matrix([2 * x, 2 * y, 2]) / (1 + x**2 + y**2)), 2),
@@ -142,6 +144,21 @@ def test_rewriting_loses_no_digits_far_from_the_origin():
     for name in ("metric", "christoffel", "ricci"):
         found = getattr(far, name)([2.0**23 + 0.3, 2.0**23 - 0.6])
         assert_allclose(found, getattr(near, name)([0.3, -0.6]), rtol=1e-6)
+
+
+def test_rewriting_does_not_overflow_where_the_declaration_does_not():
+    M = sg.Graph((x, y), sp.exp(x))
+    assert_allclose(M.christoffel([[0, 0], [300, 0]])[:, 0, 0, 0], [0.5, 1])
+    slope = zoo.manifold("euclidean").grad(
+        sp.log(1 + sp.exp(x) + sp.exp(2 * x)) + sp.atan(sp.exp(x))
+    )
+    assert slope([300, 0, 0])[0] == pytest.approx(2)
+
+
+def test_high_powers_and_tiny_constants_are_kept():
+    assert zoo.manifold("euclidean").grad(x**10**9).expr[0] == 10**9 * x ** (10**9 - 1)
+    slow = sg.MatrixGroup([[[1e-8, 0], [0, 0]], [[0, 1], [0, 0]]])
+    assert float(slow.scalar_curvature.expr) == pytest.approx(-2e-16, rel=1e-12, abs=0)
 
 
 def test_a_formula_that_cannot_be_simplified_is_written_out():

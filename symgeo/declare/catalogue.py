@@ -36,7 +36,9 @@ def _symbols(size: int, short: str = "xyz") -> tuple[sp.Symbol, ...]:
 def Sphere(dim: int = 2, radius: float = 1) -> LevelSet:
     """The sphere of dimension `dim`. Points are vectors of length `dim + 1`."""
     x = _symbols(count(dim, "dim") + 1)
-    square = sp.Rational(repr(positive_number(radius, "radius"))) ** 2
+    length = positive_number(radius, "radius")
+    square = (radius if isinstance(radius, sp.Expr) else sp.Float(length, 17)) ** 2
+    square = sp.Integer(square) if length.is_integer() and length < 2**26 else square
     return _named("Sphere", LevelSet(x, sp.Add(*(c**2 for c in x)) - square))
 
 

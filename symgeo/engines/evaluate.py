@@ -28,21 +28,35 @@ def evaluate(kernels: Kernels, request: tuple[Any, ...], points: Any, time: Any)
         x, time, batch = spread(x, batch, whole), spread(times.T, own, whole)[0], whole
     kernel = kernels("checked_quantity", *request)
     port, lanes = kernel.program.outputs[0], x.shape[1]
-    most = max(_BLOCK // port.size, _LEAST_LANES)
+    most, times = max(_BLOCK // port.size, _LEAST_LANES), np.broadcast_to(time, lanes)
+
+    def accept(block: slice, part: Array, faults: Array | None) -> Array:
+        if faults is None:
+            return part
+        again = np.flatnonzero(~np.isfinite(part).all(axis=0) & (faults == 0))
+        if again.size:
+            # A compact formula may overflow where the one that it came from does not.
+            derived = kernels("quantity", *request)(
+                x=x[:, block][:, again], time=times[block][again]
+            )
+            part[:, again] = derived.value.reshape(port.size, -1)
+        bad = np.flatnonzero(~np.isfinite(part).all(axis=0) | (faults != 0))
+        if bad.size:
+            _refuse(kernels, request[0], x, batch, block.start + bad[0], faults[bad[0]])
+        return part
+
     if lanes <= most:
-        value, bad, fault = _block(kernel, x, time, 1)
-        if bad is not None:
-            _refuse(kernels, request[0], x, batch, bad, fault)
+        value = accept(slice(0, lanes), *_block(kernel, x, time, 1))
     else:
         check_memory(port.size * lanes, "Pass fewer points at a time.")
         # Pages that hold only zeros are never touched, and so cost nothing.
         value, blocks = np.zeros((port.size, lanes)), split(lanes, most)
         filled = [i for i, r in enumerate(kernel.program.output("value")) if r != (0.0, CONSTANT)]
-        times = np.broadcast_to(time, lanes)
-        tasks = [(kernel, x[:, block], times[block], len(blocks)) for block in blocks]
-        for block, (part, bad, fault) in zip(blocks, kernels.run(_block, tasks), strict=True):
-            if bad is not None:
-                _refuse(kernels, request[0], x, batch, block.start + bad, fault)
+        tasks = [
+            (kernel, x[:, b], times[b] if np.ndim(time) else time, len(blocks)) for b in blocks
+        ]
+        for block, found in zip(blocks, kernels.run(_block, tasks), strict=True):
+            part = accept(block, *found)
             for row in filled:
                 value[row, block] = part[row]
     return value.T.reshape((*batch, *port.shape))[()]
@@ -61,14 +75,11 @@ def _enter(kernels: Kernels, points: Any, has_formulas: bool) -> tuple[Array, tu
     return kernels.enter_ambient(points, "points")
 
 
-def _block(kernel: Kernel, x: Array, time: Any, repeats: int) -> tuple[Array, int | None, float]:
-    """The entries in rows, and the first bad lane with its fault."""
+def _block(kernel: Kernel, x: Array, time: Any, repeats: int) -> tuple[Array, Array | None]:
+    """The entries in rows, and each lane's fault unless all is well."""
     found = kernel.scan(1, x=x, time=time, repeats=repeats)
     value = found.value.reshape(kernel.program.outputs[0].size, -1)
-    if np.isfinite(value).all() and not found.fault.any():
-        return value, None, 0.0
-    lane = int((~np.isfinite(value).all(axis=0) | (found.fault != 0)).argmax())
-    return value, lane, found.fault[lane]
+    return value, None if np.isfinite(value).all() and not found.fault.any() else found.fault
 
 
 def _refuse(
@@ -83,6 +94,6 @@ def _refuse(
     if fault:
         raise SymgeoError(f"{row} is outside the domain, {kernels.describe_domain()}.")
     raise SymgeoError(
-        f"{name} is not finite at {row} where its formula is singular. At a pole of the "
-        "coordinates, declare the manifold as a LevelSet."
+        f"{name} is not finite at {row} where its formula is singular or overflows. At a pole of "
+        "the coordinates, declare the manifold as a LevelSet."
     )

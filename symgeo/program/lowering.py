@@ -95,7 +95,7 @@ def lower(expressions: Any, values: Mapping[sp.Symbol, Scalar]) -> Tensor:
             for value, condition in reversed(expr.args):
                 result = where(visit(condition), visit(value), result)
             return result
-        if isinstance(expr, (sp.Not, sp.ITE)):
+        if isinstance(expr, (sp.Not, sp.ITE, sp.Xor, sp.Implies)):
             return visit(expr.to_nnf())
         if expr.func in _COMPOSITES:
             return _COMPOSITES[expr.func](*map(visit, expr.args))

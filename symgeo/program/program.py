@@ -59,11 +59,14 @@ class Program:
 
     def needed(self, results: Iterable[Operand]) -> list[int]:
         """The numbers of the computed values that `results` depend on, in order."""
-        first, wanted = self.input_size, {index for _, index in results}
-        for index in reversed(range(first, first + self.operations)):
-            if index in wanted:
-                wanted.update(arg for _, arg in self.instructions[index - first][1])
-        return sorted(index for index in wanted if index >= first)
+        first, wanted = self.input_size, set[int]()
+        pending = [index for _, index in results]
+        while pending:
+            index = pending.pop()
+            if index >= first and index not in wanted:
+                wanted.add(index)
+                pending += [arg for _, arg in self.instructions[index - first][1]]
+        return sorted(wanted)
 
     def to_data(self) -> list[Any]:
         return [self.name, self.inputs, self.outputs, self.instructions, self.results]

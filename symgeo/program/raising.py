@@ -45,6 +45,10 @@ class Raising:
         self._program, self._symbols, self._unknowns = program, symbols, unknowns
         self._results = program.output("value")
         self.shape = program.outputs[0].shape
+        operands = [*self._results, *(arg for _, args in program.instructions for arg in args)]
+        scales = [abs(scale) for scale, _ in operands if abs(scale) != 1 and math.isfinite(scale)]
+        # A group's structure constants are floats, so what should cancel may leave this much.
+        self._rounding = 1e-14 * min(max(scales, default=0.0), 1.0)
         self.operations = len(program.needed(self._results))
 
     def formulas(self, budget: float) -> list[Any]:
@@ -104,9 +108,11 @@ class Raising:
         written: dict[Ratio, Any] = {}
         for value, result, size in zip(values, self._results, self._sizes()[0], strict=True):
             if value not in written:
+                rewriter.polynomials.spend(50)
                 options = [rewriter.shortest(value)] if not to_compute or stable(value) else []
                 # Expanding a sum of powers can only make it longer.
                 if size <= (measure(options[0]).size if options else _LONGEST_KEPT):
+                    rewriter.polynomials.spend(20 * size)
                     options += self._plain([result])
                 if not options:
                     raise Abandoned
@@ -122,9 +128,10 @@ class Raising:
 
     def _sizes(self) -> tuple[list[float], int]:
         """The size of each result as a tree, and the greatest depth."""
-        leaves = [(1.0, 0)] * len(self._symbols)
+        leaves = [(1.0, 0) for _ in self._symbols]
 
         def grow(op: str, *args: tuple[float, int]) -> tuple[float, int]:
+            args = args[:1] if op == "multiply" and args[0] is args[1] else args  # a square
             return 1 + sum(size for size, _ in args), 1 + max((d for _, d in args), default=0)
 
         found = self._run(self._results, leaves, lambda _: (0.0, 0), grow)
@@ -154,7 +161,7 @@ class Raising:
             if scale == 1 and index != CONSTANT:
                 return values[index]
             if operand not in known:
-                number = constant(scale)
+                number = constant(0.0 if abs(scale) < self._rounding else scale)
                 known[operand] = (
                     number if index == CONSTANT else apply("multiply", number, values[index])
                 )
@@ -206,8 +213,6 @@ def _exact(value: float) -> Any:
     """A constant of the derivation itself, or of a group's basis: a fraction or its root."""
     if not math.isfinite(value):
         return sp.sympify(value)
-    if abs(value) < 1e-14:
-        return sp.S.Zero
     if value.is_integer():
         return sp.Integer(int(value))
     if near := _fraction(value):
