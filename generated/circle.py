@@ -200,7 +200,7 @@ def step(points, dt, noise):
     x, y = np.moveaxis(points, -1, 0)
     w1, w2 = np.moveaxis(noise, -1, 0)
     t0 = 1.0 / (x**2 + y**2)
-    t1 = (x * w1 + y * w2) * t0
+    t1 = t0 * (x * w1 + y * w2)
     sqrt_dt = np.sqrt(dt)
     t2 = (w1 - x * t1) * sqrt_dt
     t3 = (w2 - y * t1) * sqrt_dt

@@ -541,7 +541,7 @@ def step(points, dt, noise, a_1=1.0, a_2=0.8, a_3=0.5):
     t4 = (1.0 / a_3)**2
     t5 = z * t4
     t6 = 1.0 / (t1**2 + t3**2 + t5**2)
-    t7 = (w1 * t1 + w2 * t3 + w3 * t5) * t6
+    t7 = t6 * (w1 * t1 + w2 * t3 + w3 * t5)
     t8 = w1 - t1 * t7
     t9 = t4 * t5
     t10 = t6 * t9
@@ -558,7 +558,7 @@ def step(points, dt, noise, a_1=1.0, a_2=0.8, a_3=0.5):
     t21 = t0 + t2 + t4 - t20
     t22 = t18 + 4.0 * t20**2 - 4.0 * t21**2
     t23 = t6 * t22
-    t24 = t8 * t23 * dt
+    t24 = t23 * t8 * dt
     sqrt_dt = np.sqrt(dt)
     t25 = (t8 + t24 / 96.0 + t23 * t24 * dt / 18432.0) * sqrt_dt
     t26 = 2.0 * t11 - 0.25 * t22 + 2.0 * t17 + 2.0 * t14
@@ -578,11 +578,11 @@ def step(points, dt, noise, a_1=1.0, a_2=0.8, a_3=0.5):
     square_dt = dt**2
     t40 = t25 + (t32 - t1 * t39) * square_dt / 24.0
     t41 = w2 - t3 * t7
-    t42 = t41 * t23 * dt
+    t42 = t23 * t41 * dt
     t43 = (t41 + t42 / 96.0 + t23 * t42 * dt / 18432.0) * sqrt_dt
     t44 = t43 + (t35 - t3 * t39) * square_dt / 24.0
     t45 = w3 - t5 * t7
-    t46 = t45 * t23 * dt
+    t46 = t23 * t45 * dt
     t47 = (t45 + t46 / 96.0 + t23 * t46 * dt / 18432.0) * sqrt_dt
     t48 = t47 + (t38 - t5 * t39) * square_dt / 24.0
     t49 = t0 * t40 * t40 + t2 * t44 * t44 + t4 * t48 * t48

@@ -184,7 +184,7 @@ def step(points, dt, noise):
     t4 = (w2 + t3 / 12.0 + dt * t3 / 288.0) * t1 * sqrt_dt
     t5 = inverse_y**2
     t6 = 1.0 / t5
-    t7 = t4 * t5 * inverse_y
+    t7 = t5 * t4 * inverse_y
     t8 = 4.0 * t4 * t7 - 2.0 * inverse_y * (t2**2 + t4**2) * t5
     t9 = t6 * t8
     t10 = 1.0 / (0.5 * t4 + 0.0625 * t9 + y)

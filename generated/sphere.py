@@ -264,7 +264,7 @@ def step(points, dt, noise):
     x, y, z = np.moveaxis(points, -1, 0)
     w1, w2, w3 = np.moveaxis(noise, -1, 0)
     t0 = 1.0 / (x**2 + y**2 + z**2)
-    t1 = (x * w1 + y * w2 + z * w3) * t0
+    t1 = t0 * (x * w1 + y * w2 + z * w3)
     t2 = w1 - x * t1
     t3 = dt * t2
     sqrt_dt = np.sqrt(dt)
