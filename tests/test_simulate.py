@@ -220,7 +220,7 @@ def test_paths_that_reach_the_root_of_their_noise_are_reported(M, method):
     X = sg.Diffusion.ito(M, [0.04 - x], [[sp.sqrt(x) / 2]])
     done = run(X, 0.01, 1, 100, steps=40, method=method, save="path")
     assert (done.points >= 0).all()
-    assert 0.6 < done.exited.mean() < 1
+    assert_mean(done.exited, scipy.special.gammaincc(0.68, 0.08 / (np.e - 1)))
     assert (done.end[done.exited] < 0.01).all()
 
 

@@ -258,3 +258,16 @@ def test_a_moebius_strip_closes_after_one_turn(interval):
     # The distance lies between the chord and the arc of the middle circle.
     assert 4 * np.sin(0.05) <= strip.distance([0.05, 0], [2 * np.pi - 0.05, 0]) <= 0.2
     assert strip.distance([0, 0.5], [2 * np.pi, -0.2]) == pytest.approx(0.3, abs=1e-6)
+
+
+def test_fields_functions_and_parameters_reach_the_regular_model():
+    X = sg.Diffusion(SPHERE, potential=-a * cos(theta), params={a: 1})
+    kernels, points = kernels_of(X, "numpy"), np.array([[0.7, 2.0], [2.5, 5.0]])
+    at, batch = kernels.enter(points, "points")
+    assert kernels.evaluate(kernels.enter_function(theta), at) == pytest.approx(points[:, 0])
+    field = kernels.evaluate(kernels.enter_field((sin(theta), cos(phi))), at)
+    expected = evaluate(SPHERE, [sin(theta), cos(phi)], points)
+    assert kernels.leave_vectors(field, at, batch) == pytest.approx(expected)
+    drift = kernels.nudged([3.0])("quantity", "given_drift")(x=at).value
+    assert kernels.leave_vectors(drift, at, batch)[:, 0] == pytest.approx(-3 * expected[:, 0])
+    assert kernels.brownian().leave(at) == pytest.approx(points)

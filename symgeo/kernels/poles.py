@@ -154,7 +154,7 @@ class _Search:
         x = self._along(coord, value + side * _DECADES)
         powers, own = self._powers(self.diagonal, x), self.part.coords.index(coord)
         whole = np.round(powers[:, :1])
-        steady = (np.abs(powers - whole) < 0.02).all(axis=(0, 1))
+        steady = np.abs(powers - whole).max(axis=(0, 1)) < 0.02
         # Rounding may spoil the smallest distances, but not those that formulas are used at.
         smallest = np.flatnonzero(steady[:-1] & (_DECADES[1:-1] <= 1e-4 * max(1, abs(value))))
         if not smallest.size:
