@@ -138,7 +138,7 @@ def _guided_by(
     else:
         terrain = inspect_terrain(kernels, legs, _GOAL.cut)
         for routes in find_routes(kernels, legs, terrain, _GOAL.cut).routes:
-            found = mixture(kernels, routes, _GOAL.cut, np.zeros(len(routes), dtype=bool))
+            found = mixture(kernels, routes, _GOAL.cut, defended=False)
             yield on_grid(kernels, found, even_grid(steps, len(found)))
 
 

@@ -136,8 +136,11 @@ def log_densities(
             better = (new_error < error[lanes]) | (np.isinf(value[lanes]) & np.isfinite(new_value))
             value[lanes[better]], error[lanes[better]] = new_value[better], new_error[better]
 
-    def by_bridges(allowed: float) -> None:
-        improve(lambda i: _by_bridges(kernels, x[:, i], y[:, i], t[i], start[i], tol, rng, allowed))
+    def by_bridges(thrifty: bool) -> None:
+        goal = Goal(
+            0.8 * tol, 0.6 * tol, effort / (16 if thrifty else 1), thrifty=thrifty, one_step=tol / 2
+        )
+        improve(lambda i: _by_bridges(kernels, goal, rng, x[:, i], y[:, i], t[i], start[i]))
 
     def by_eigenfunctions(seconds_a_pair: float) -> None:
         lanes = np.flatnonzero(~(error <= tol))
@@ -147,9 +150,9 @@ def log_densities(
 
     if method == "auto" and kernels.dim <= 2:
         by_eigenfunctions(_SECONDS_A_PAIR * (0.01 / tol) ** 2)
-        by_bridges(effort / 16)
+        by_bridges(thrifty=True)
         by_eigenfunctions(effort * _SECONDS_A_STEP)
-    by_bridges(effort)
+    by_bridges(thrifty=False)
     return value, error
 
 
@@ -177,18 +180,14 @@ def block_size(kernels: Kernels) -> int:
 
 def _by_bridges(
     kernels: Kernels,
+    goal: Goal,
+    rng: np.random.Generator,
     x: Array,
     y: Array,
     t: Array,
     start: Array,
-    tol: float,
-    rng: np.random.Generator,
-    effort: float,
 ) -> tuple[Array, Array]:
-    goal, blocks = (
-        Goal(0.8 * tol, 0.6 * tol, effort, one_step=tol / 2),
-        split(len(t), block_size(kernels)),
-    )
+    blocks = split(len(t), block_size(kernels))
     tasks = [
         (kernels, goal, stream, x[:, block], y[:, block], t[block], start[block])
         for block, stream in zip(blocks, streams(rng, len(blocks)), strict=True)

@@ -14,7 +14,7 @@ from symgeo.backends.parallel import split, streams
 from symgeo.engines.density import block_size
 from symgeo.engines.guiding.guides import Guides, arc_guides, on_grid
 from symgeo.engines.guiding.images import list_legs
-from symgeo.engines.guiding.legs import Legs, even_grid
+from symgeo.engines.guiding.legs import Legs, working_grid
 from symgeo.engines.guiding.refining import Goal, Plan, Refinement
 from symgeo.engines.guiding.sampling import allocate, lanes_at_once, local_pairs
 from symgeo.engines.guiding.terrain import inspect_terrain
@@ -113,7 +113,7 @@ def _roaming_plans(
     steps = max(8, 2 * int(np.median(inspect_terrain(kernels, legs, goal.cut).steps)))
     legs, mix = legs.as_a(Legs, t=t[legs.pair]), np.ones(len(legs))
     fine, coarse = (
-        arc_guides(kernels, legs, even_grid(m, len(legs)), mix).mixed(mix)
+        arc_guides(kernels, legs, working_grid(kernels, m, len(legs)), mix).mixed(mix)
         for m in (steps, steps // 2)
     )
     return [Plan(fine, coarse, np.full(len(t), _ROAMING_VARIANCE / goal.noise**2))]
@@ -121,7 +121,7 @@ def _roaming_plans(
 
 def _with_steps(kernels: Kernels, plan: Plan, least: int) -> Plan:
     while 1 < plan.fine.steps < least:
-        grid = even_grid(2 * plan.fine.steps, len(plan.fine))
+        grid = working_grid(kernels, 2 * plan.fine.steps, len(plan.fine))
         plan = Plan(on_grid(kernels, plan.fine, grid), plan.fine, plan.units)
     return plan
 

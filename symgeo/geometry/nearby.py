@@ -10,7 +10,7 @@ import numpy as np
 from symgeo.geometry.frames import Frame
 from symgeo.geometry.riemannian import Geometry
 from symgeo.program.calculus import traced
-from symgeo.program.functions import absolute, maximum, minimum, sqrt
+from symgeo.program.functions import absolute, log, maximum, minimum, sqrt
 from symgeo.program.graph import Tensor, is_zero, tensor, zeros
 from symgeo.program.linalg import dot
 
@@ -115,16 +115,30 @@ class Nearby:
             heading = self._turn(middle, chord * -0.5, geometry.whiten(middle, chord))
         return with_length(heading, self.separation(x, y).squared)
 
-    def _turn(self, x: Tensor, path: Tensor, w: Tensor) -> Tensor:
-        """Carry a white vector along `path`, by the connection at x. This is a rotation."""
+    def _spin(self, x: Tensor, path: Tensor, w: Tensor) -> Tensor:
+        """The rate at which transport along `path` turns a white vector, at x."""
         geometry = self.geometry
+        plain = geometry.unwhiten(x, w)
+        stretch = geometry.along(lambda z: geometry.whiten(z, plain), x, [path])[0]
+        return stretch - geometry.whiten(x, geometry.ambient_connection(x, path, plain))
 
-        def spin(white: Tensor) -> Tensor:
-            plain = geometry.unwhiten(x, white)
-            stretch = geometry.along(lambda z: geometry.whiten(z, plain), x, [path])[0]
-            return stretch - geometry.whiten(x, geometry.ambient_connection(x, path, plain))
+    def _turn(self, x: Tensor, path: Tensor, w: Tensor) -> Tensor:
+        return w + self._spin(x, path, w + self._spin(x, path, w) * 0.5)
 
-        return w + spin(w + spin(w) * 0.5)
+    def far_log(self, x: Tensor, y: Tensor) -> Tensor:
+        """A white guess at Log in a chart, at any distance. It is exact in hyperbolic space."""
+        geometry = self.geometry
+        chord, middle = self._middle(x, y)
+        w, bend = geometry.whiten(middle, chord), geometry.ambient_bend(middle, chord)
+        if is_zero(bend):
+            return w
+        # The chord's length, in the geometric mean of the ends' metrics, over the radius of bending.
+        straight = sqrt(geometry.squared_norm(x, chord) * geometry.squared_norm(y, chord))
+        half = sqrt(
+            straight * geometry.squared_norm(middle, bend) / (dot(w, w) ** 2 + TINY) / 4 + 1e-8
+        )
+        shortened = log(half + sqrt(1 + half * half)) / half
+        return with_length(w - self._spin(middle, chord, w) * 0.5, straight * shortened**2)
 
     @traced
     def carry(self, x: Tensor, y: Tensor, w: Tensor) -> Tensor:

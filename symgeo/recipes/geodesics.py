@@ -91,7 +91,9 @@ def action(process: Dynamics, inputs: Inputs, reach: tuple[float, ...]) -> Outpu
         # Moves off the constraints do nothing, and this term keeps their Hessian regular.
         normal = there - geometry.white_tangent(y, there)
         energy = (squared + dot(normal, normal)) / (2 * process.speed * h)
-        energy += back * process.divergence(end, time)
+        # Where the drift is too steep for the step, its divergence would make a bottomless pit.
+        growth = back * process.divergence(end, time)
+        energy += growth + geometry.dim * (growth / geometry.dim) ** 6
         if any(reach):
             energy -= log(survival(process, start, before, h, reach)[0])
         return [energy, squared, turning]

@@ -15,7 +15,7 @@ from symgeo.geometry.dynamics import Dynamics
 from symgeo.geometry.frames import Frame
 from symgeo.geometry.nearby import TINY, with_length
 from symgeo.geometry.riemannian import Geometry
-from symgeo.program.functions import absolute, exp, log, maximum, minimum, sqrt
+from symgeo.program.functions import absolute, exp, less, log, maximum, minimum, sqrt, where
 from symgeo.program.graph import Tensor, identity, is_zero, tensor
 from symgeo.program.linalg import Factored, dot
 from symgeo.program.program import Inputs
@@ -41,8 +41,10 @@ def _focusing(w: Tensor, ricci: Tensor, dim: int, variance: Any, most: Any) -> t
     if is_zero(ricci):
         return 1.0, 1.0
     along = dot(w, ricci)
-    near = minimum(along / (max(dim - 1, 1) * math.pi**2), most)
-    spreading = along * (1 - 0.39 * near) / (6 * (1 - near))
+    near = along / (max(dim - 1, 1) * math.pi**2)
+    closing, opening = minimum(maximum(near, 0.0), most), maximum(-near, 0.0)
+    # (1 − α cot α) / 2α² for a geodesic that turns by α, real or imaginary, within 2%.
+    spreading = along * (1 - 0.39 * closing) / (6 * (1 - closing) * sqrt(1 + 1.3 * opening))
     slowing = variance * spreading / (dot(w, w) + TINY)
     return sqrt(1 + maximum(slowing, 0.0) ** 2) - slowing, 1 - spreading * (2 / dim)
 
@@ -77,7 +79,7 @@ def _rough_log(
     for nearby, p, c in process.nearby.factors or whole:
         geometry = nearby.geometry
         if type(geometry.frame) is Frame and not geometry.constrained:
-            w, angle = nearby.log(x[p], y[p]), 0.0  # in a chart this is safe at any distance
+            w, angle = nearby.far_log(x[p], y[p]), 0.0
         else:
             v, angle = nearby.heading(x[p], y[p])
             w = geometry.whiten(x[p], v)
@@ -112,11 +114,11 @@ def _arc(process: Dynamics, inputs: Inputs, x: Tensor, variance: Any, share: Any
 
 
 def _against(process: Dynamics, inputs: Inputs, x: Tensor, variance: Any, share: Any) -> _Aim:
-    """The arc, with the drift cancelled. A bridge hardly feels a drift that is a gradient."""
+    """The arc, with the drift cancelled while it pulls. A short bridge hardly feels a gradient."""
     _, time, back = inputs("clock", 3) * inputs("t")
     drift = process.geometry.whiten(x, process.drift(x, inputs("start") + time))
     aim = _arc(process, inputs, x, variance, share)
-    return _Aim(aim.pull - drift * (back * (1 - share)), aim.share)
+    return _Aim(aim.pull - drift * where(less(0.0, share), back * (1 - share), 0.0), aim.share)
 
 
 def _chord(process: Dynamics, inputs: Inputs, x: Tensor, variance: Any, share: Any) -> _Aim:
@@ -127,6 +129,40 @@ def _chord(process: Dynamics, inputs: Inputs, x: Tensor, variance: Any, share: A
 
 
 _PULLS = {"route": _route, "arc": _arc, "against": _against, "chord": _chord}
+
+
+def _aim(
+    process: Dynamics, inputs: Inputs, guide: str, x: Tensor, variance: Any, reach: Reach
+) -> _Aim:
+    """A guide's aim, turned away from edges as the method of images has it for a flat one."""
+    pull, share = _PULLS[guide](process, inputs, x, variance, inputs("share"))
+    if guide == "chord" or not any(reach):
+        return _Aim(pull, share)
+    geometry, y = process.geometry, inputs("y", process.geometry.size)
+    h, time, _ = inputs("clock", 3)
+    to_go = variance * (1 - time) / h
+    slopes = [geometry.along(process.margins, point).T for point in (x, y)]
+    for factor, here, there, slope, far_slope in zip(
+        reach, process.margins(x), process.margins(y), *slopes, strict=True
+    ):
+        if factor:
+            inward = geometry.whiten(x, geometry.sharp(x, slope)) * (1 / factor)
+            steepness = dot(inward, inward)
+            far_steepness = dot(far_slope, geometry.sharp(y, far_slope)) / factor**2
+            z = (
+                2
+                * absolute(here)
+                * there
+                / (to_go * sqrt(steepness * maximum(far_steepness, steepness / 4)) + TINY)
+            )
+            z = minimum(z, 1e3)
+            felt, room = (
+                1 / (1 + z * (1 / 2 + z * (1 / 6 + z / 24))),
+                here * here + 0.6 * variance * steepness,
+            )
+            pull = pull + inward * (variance * felt / sqrt(room))
+            share += (1 - share) * felt**2 * variance * steepness / (4 * geometry.dim * room)
+    return _Aim(pull, share)
 
 
 def _linear(
@@ -154,7 +190,7 @@ def guided_step(process: Dynamics, inputs: Inputs, guide: str, reach: Reach) -> 
     if guide == "linear":
         noise, width = _linear(process, inputs, x, variance, draws)
     else:
-        pull, share = _PULLS[guide](process, inputs, x, variance, inputs("share"))
+        pull, share = _aim(process, inputs, guide, x, variance, reach)
         noise, width = pull * (1 / sqrt(variance)) + draws * sqrt(1 - share), 1 - share
     moved = process.nearby.exp(x, step_vector(process, x, noise, variance))[0]
     outputs = {
@@ -170,11 +206,11 @@ def guided_step(process: Dynamics, inputs: Inputs, guide: str, reach: Reach) -> 
 
 
 @recipe
-def guide_density(process: Dynamics, inputs: Inputs, guide: str) -> Outputs:
+def guide_density(process: Dynamics, inputs: Inputs, guide: str, reach: Reach) -> Outputs:
     """The same `ratio` and `width`, for a step that some other guide has taken."""
     x, noise = inputs("x", process.geometry.size), inputs("noise", process.geometry.components)
     variance = process.speed * inputs("clock", 3)[0] * inputs("t")
-    pull, share = _PULLS[guide](process, inputs, x, variance, inputs("share"))
+    pull, share = _aim(process, inputs, guide, x, variance, reach)
     miss = noise - pull * (1 / sqrt(variance))
     return {
         "ratio": inputs("ratio") + (dot(noise, noise) - dot(miss, miss) / (1 - share)) / 2,

@@ -44,7 +44,6 @@ class Routes(Paths):
     length: Array
     turning: Array  # the most that one step turns, squared
     decrement: Array  # how much more the action might fall
-    focused: Array  # whether the route nears a conjugate point
 
 
 class _Sweep(NamedTuple):
@@ -52,7 +51,6 @@ class _Sweep(NamedTuple):
     curvature: Array
     log_determinant: Array
     decrement: Array
-    focused: Array
     shifts: Array
 
 
@@ -142,8 +140,8 @@ def _terms(kernels: Kernels, paths: Paths, hessian: bool) -> SimpleNamespace:
     return terms
 
 
-def _floor(matrices: Array, least: Array, mirror: bool = False) -> Array:
-    """Raise eigenvalues below `least` to it, in place, and say which matrices had any.
+def _floor(matrices: Array, least: Array, mirror: bool = False) -> None:
+    """Raise eigenvalues below `least` to it, in place.
 
     With `mirror`, a negative one gives its size instead, so that a step leaves a saddle calmly.
     """
@@ -158,8 +156,6 @@ def _floor(matrices: Array, least: Array, mirror: bool = False) -> Array:
             np.abs(values) if mirror else values, np.minimum(least[low, None], 1e200)
         )
         matrices[low] = (vectors * floored[:, None]) @ vectors.transpose(0, 2, 1)
-        low[low] = values[:, 0] < least[low]
-    return low
 
 
 def _sweep(
@@ -175,18 +171,17 @@ def _sweep(
     if damping.any():
         sizes = np.abs(terms.hessian).sum(axis=-1).max(axis=-1)
         pivots += (damping * (sizes[1:] + sizes[:-1]))[..., None, None] * np.eye(k)
-    focused = np.zeros(count, dtype=bool)
     for step in reversed(range(steps - 1)):
         if not exact:
-            focused |= _floor(models[step + 1, :, :, 1:], -2 / variance)
+            _floor(models[step + 1, :, :, 1:], -2 / variance)
         pivots[step] += models[step + 1, :, :, 1:]
         couplings[step, :, :, 0] += models[step + 1, :, :, 0]
         # A guide wants a cautious model of the softest mode, and a geodesic its true minimum.
-        focused |= _floor(pivots[step], (1e-3 if exact else 0.3) / variances[step], mirror=True)
+        _floor(pivots[step], (1e-3 if exact else 0.3) / variances[step], mirror=True)
         rules[step] = -np.linalg.solve(pivots[step], couplings[step])
         models[step] += terms.hessian[step, :, :k, k:] @ rules[step]
     if not exact:
-        focused |= _floor(models[0, :, :, 1:], -2 / variance)
+        _floor(models[0, :, :, 1:], -2 / variance)
     shifts = np.zeros((steps, count, k))
     for step, rule in enumerate(rules):
         shifts[step + 1] = rule[..., 0] + np.einsum("pij,pj->pi", rule[..., 1:], shifts[step])
@@ -195,7 +190,6 @@ def _sweep(
         models[..., 1:].transpose(0, 2, 3, 1),
         np.linalg.slogdet(pivots)[1].sum(axis=0),
         -np.einsum("spi,spi->p", rules[..., 0], couplings[:-1, :, :, 0]) / 2,
-        focused,
         shifts[1:].transpose(0, 2, 1),
     )
 
@@ -232,7 +226,6 @@ def relax(kernels: Kernels, paths: Paths, exact: bool = False) -> Routes:
                 length=terms.length,
                 turning=terms.turning,
                 decrement=sweep.decrement,
-                focused=sweep.focused,
             )
             finished.append(routes.take(~going) if going.any() else routes)
             order.append(index[~going])

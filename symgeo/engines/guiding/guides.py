@@ -8,12 +8,13 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.engines.guiding.action import Paths, Routes, lanes, stacked
-from symgeo.engines.guiding.legs import Legs, greatest, total
+from symgeo.engines.guiding.legs import Legs, clock, greatest, total
 from symgeo.engines.guiding.search import flow_back, regrid
 from symgeo.kernels.interface import Kernels
 
 KINDS = ("route", "arc", "against", "chord", "linear")
 ROUTE, ARC, AGAINST, CHORD, LINEAR = range(5)
+_MEMORY = 2.5
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,19 @@ def even_shares(grid: Array) -> Array:
 def route_guides(kernels: Kernels, routes: Routes, mix: Array) -> Guides:
     variances = (np.diff(routes.grid, axis=0) * routes.t * kernels.speed)[:-1]
     white = lanes(-routes.slope[:-1] * variances[:, None])
-    pull = kernels("whitening")(x=lanes(routes.nodes[:-2]), v=white).plain
     gain = -routes.curvature[:-1] * variances[:, None, None]
+    if any(kernels.reach):
+        # The action's barrier only keeps a route inside. Guides feel edges in their own way.
+        _, time, back = clock(routes.grid)[:-1].transpose(1, 0, 2) * routes.t
+        ahead = kernels("flow")(
+            x=lanes(routes.nodes[1:-1]),
+            time=(routes.start + time + back).ravel(),
+            duration=-back.ravel(),
+            growth=0,
+        ).x
+        white = np.nan_to_num(kernels("short_log")(x=lanes(routes.nodes[:-2]), y=ahead).white)
+        gain = -even_shares(routes.grid)[:, None, None] * np.eye(kernels.components)[..., None]
+    pull = kernels("whitening")(x=lanes(routes.nodes[:-2]), v=white).plain
     # One variance serves all directions, and too narrow a one gives weights a heavy tail.
     most = (1 + even_shares(routes.grid)) / 2
     share = np.clip(-np.einsum("siip->sp", gain) / kernels.dim, -0.5, np.maximum(most, 0.7))
@@ -63,6 +75,12 @@ def arc_guides(kernels: Kernels, legs: Legs, grid: Array, mix: Array, kind: int 
         aims, share = np.where(good[:, None], flowed, aims), np.where(good[:-2], share, 0)
     if kind == AGAINST:
         aims[:] = flow_back(kernels, legs, grid)[0][-2]
+        # Until the drift's memory reaches the end, a bridge is the free process.
+        w, probe = np.arange(1, kernels.components + 1), kernels("roughness")
+        rate = np.fmin(
+            *(probe(x=x, w=w, time=legs.start + legs.t).stretch for x in (legs.x, legs.y))
+        )
+        share = np.where(((1 - grid[2:]) * legs.t * rate > _MEMORY), 0, share)
     k, (steps, count) = kernels.components, share.shape
     return legs.as_a(
         Guides,
@@ -76,17 +94,16 @@ def arc_guides(kernels: Kernels, legs: Legs, grid: Array, mix: Array, kind: int 
     )
 
 
-def mixture(kernels: Kernels, routes: Routes, cut: float, defended: Array) -> Guides:
-    """The routes that matter and, on the legs of `defended` routes, the arc with half the paths."""
+def mixture(kernels: Kernels, routes: Routes, cut: float, defended: bool = True) -> Guides:
+    """The routes that matter and, if they are `defended`, arcs with half the paths."""
     mass = routes.log_mass - greatest(routes.pair, routes.log_mass)
     kept = mass > -cut - 0.02 * np.abs(routes.action)
-    routes, defended = routes.take(kept), defended[kept]
+    routes = routes.take(kept)
     # Laplace's estimate is rough, so the lesser routes get more than it gives them.
     mix = np.exp(0.6 * mass[kept])
-    first = np.unique(routes.leg, return_index=True)[1]
-    first = first[greatest(routes.leg, defended * 1.0)[first] > 0]
     parts = [route_guides(kernels, routes, mix)]
-    if first.size:
+    if defended:
+        first = np.unique(routes.leg, return_index=True)[1]
         arcs = routes.take(first)
         kinds = (ARC, AGAINST) if kernels.has_drift else (ARC,)
         each = total(routes.leg, mix)[first] / len(kinds)

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from symgeo.backends.job import Array
+from symgeo.kernels.interface import Kernels
 
 Extended = TypeVar("Extended", bound="Legs")
 
@@ -76,3 +77,14 @@ def clock(grid: Array) -> Array:
 
 def even_grid(steps: int, columns: int) -> Array:
     return np.repeat(np.linspace(0, 1, steps + 1)[:, None], columns, axis=1)
+
+
+def is_graded(kernels: Kernels) -> bool:
+    """Near an edge, killing or a singular drift acts fastest on a bridge's two ends."""
+    return any(kernels.reach) or (kernels.has_edges and kernels.has_drift)
+
+
+def working_grid(kernels: Kernels, steps: int, columns: int) -> Array:
+    """Fractions of the time. Halving every step of one such grid gives the next."""
+    grid = even_grid(steps, columns)
+    return np.sin(np.pi / 2 * grid) ** 2 if is_graded(kernels) else grid

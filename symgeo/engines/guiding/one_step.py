@@ -6,7 +6,7 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.engines.guiding.guides import Guides, arc_guides
-from symgeo.engines.guiding.legs import Legs, even_grid, greatest, total
+from symgeo.engines.guiding.legs import Legs, even_grid, greatest, least, total
 from symgeo.engines.guiding.weights import Weigher, antithetic
 from symgeo.kernels.interface import Kernels
 
@@ -31,7 +31,11 @@ def one_step(kernels: Kernels, legs: Legs, tol: float) -> tuple[Guides, Array, A
     columns = np.arange(count)
     direct = Weigher(single).weigh(kernels, columns, np.zeros((0, k, count))).log_weights
     probes = np.random.default_rng(0).standard_normal((1, k, 3))
-    probes *= np.array([0.5, 1.2, 1.8]) * np.sqrt(k) / np.linalg.norm(probes, axis=1)
+    probes *= (
+        np.array([0.5, 1.2, 3.5 if any(kernels.reach) else 1.8])
+        * np.sqrt(k)
+        / np.linalg.norm(probes, axis=1)
+    )
     draws = np.tile(antithetic(probes), count)
     halved = Weigher(double).weigh(kernels, np.repeat(columns, 6), draws).log_weights
     peak = greatest(legs.pair, direct)
@@ -41,5 +45,11 @@ def one_step(kernels: Kernels, legs: Legs, tol: float) -> tuple[Guides, Array, A
         - np.exp(direct - value)[:, None]
     )
     error = 1.5 * total(legs.pair, np.abs(gaps).max(axis=1)) + 1e-14 * (1 + np.abs(value))
+    # The images that were left out carry less than the least of those that were listed.
+    error += np.where(
+        total(legs.pair, np.ones(count)) > 1,
+        np.minimum(np.exp(least(legs.pair, direct) - value), tol / 10),
+        0,
+    )
     served = error < tol
     return single.take(served), value[served], error[served]

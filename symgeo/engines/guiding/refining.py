@@ -10,9 +10,9 @@ import numpy as np
 from symgeo.backends.job import Array
 from symgeo.engines.guiding.guides import Guides, arc_guides, mixture, on_grid
 from symgeo.engines.guiding.images import list_legs
-from symgeo.engines.guiding.legs import Legs, even_grid, least, total
+from symgeo.engines.guiding.legs import Legs, least, total, working_grid
 from symgeo.engines.guiding.one_step import one_step
-from symgeo.engines.guiding.sampling import Tally, local_pairs, sample_round
+from symgeo.engines.guiding.sampling import Tally, local_pairs, sample_round, weak_order
 from symgeo.engines.guiding.search import find_routes
 from symgeo.engines.guiding.terrain import MAX_STEPS, Terrain, inspect_terrain
 from symgeo.engines.guiding.tuning import tuned_mix
@@ -21,6 +21,7 @@ from symgeo.kernels.interface import Kernels
 # Where the arc alone leaves more variance than this, routes are worth finding.
 _ARC_VARIANCE = 0.15
 _MIXTURE_PILOT = 6
+_SEARCH_EFFORT = 2e4  # in path-steps, for each step of each leg
 _UNITS_A_ROUND = 2**20
 
 
@@ -32,6 +33,7 @@ class Goal:
     pilot: int = 32
     # Stop as soon as the number of paths that the goal takes is known.
     rehearse: bool = False
+    thrifty: bool = False  # give up on pairs whose search for routes alone would use the effort up
     one_step: float = 0.0  # the error below which one step may serve a pair
 
     @property
@@ -58,6 +60,7 @@ class _Work:
     coarse: Guides
     units: Array
     earlier_bias: Array
+    earlier_variance: Array  # inf unless the steps were halved to bring it down
     tally: Tally | None = None
     tentative: bool = False  # the arc alone, on trial
     tuned: bool = False
@@ -70,8 +73,19 @@ class _Work:
             coarse=self.coarse.take(own),
             units=self.units[chosen],
             earlier_bias=self.earlier_bias[chosen],
+            earlier_variance=self.earlier_variance[chosen],
             tally=self.tally and self.tally.take(chosen),
         )
+
+
+class _Verdict(NamedTuple):
+    error: Array
+    bias: Array
+    needed: Array  # units
+    noisy: Array
+    refine: Array
+    more: Array
+    settled: Array
 
 
 @dataclass
@@ -106,6 +120,9 @@ class Refinement:
         for steps in np.unique(terrain.steps[~searched]):
             self._try_arcs(legs.take(~searched & (terrain.steps == steps)), steps)
         searched |= np.isin(legs.pair, self._drain())
+        if goal.thrifty:
+            costly = searched & (total(legs.pair, terrain.steps) * _SEARCH_EFFORT > goal.effort)
+            self.error[legs.pair[costly]], searched = np.inf, searched & ~costly
         if searched.any():
             self._try_routes(legs.take(searched), Terrain(*(part[searched] for part in terrain)))
             self._drain()
@@ -116,7 +133,9 @@ class Refinement:
             2 * self.kernels.speed * legs.t
         )
         mix = np.exp(-0.6 * np.clip(np.nan_to_num(energy - least(legs.pair, energy)), 0, 30))
-        coarse = arc_guides(self.kernels, legs, even_grid(steps, len(legs)), mix).mixed(mix)
+        coarse = arc_guides(
+            self.kernels, legs, working_grid(self.kernels, steps, len(legs)), mix
+        ).mixed(mix)
         self._start(coarse, self.goal.pilot, tentative=True)
 
     def _try_routes(self, legs: Legs, terrain: Terrain) -> None:
@@ -124,17 +143,24 @@ class Refinement:
         self.error[legs.pair] = 0
         self.value[legs.pair], self.error[search.unresolved] = -np.inf, np.inf
         for routes in search.routes:
-            defended = routes.focused | np.isin(routes.leg, legs.leg[~terrain.simple])
-            coarse = mixture(self.kernels, routes, self.goal.cut, defended)
-            self._start(coarse, self.goal.pilot * (_MIXTURE_PILOT if defended.any() else 1))
+            self._start(
+                mixture(self.kernels, routes, self.goal.cut), self.goal.pilot * _MIXTURE_PILOT
+            )
 
     def _start(self, coarse: Guides, pilot: int, tentative: bool = False) -> None:
         pairs = len(local_pairs(coarse)[0])
-        work = _Work(coarse, coarse, np.full(pairs, pilot), np.zeros(pairs), tentative=tentative)
+        work = _Work(
+            coarse,
+            coarse,
+            np.full(pairs, pilot),
+            np.zeros(pairs),
+            np.full(pairs, np.inf),
+            tentative=tentative,
+        )
         self._queue.append(self._finer(work))
 
     def _finer(self, work: _Work) -> _Work:
-        grid = even_grid(2 * work.fine.steps, len(work.fine))
+        grid = working_grid(self.kernels, 2 * work.fine.steps, len(work.fine))
         return replace(
             work, fine=on_grid(self.kernels, work.fine, grid), coarse=work.fine, tally=None
         )
@@ -147,70 +173,62 @@ class Refinement:
         return failed
 
     def _advance(self, work: _Work) -> list[int]:
-        goal, pairs, steps = self.goal, local_pairs(work.fine)[0], work.fine.steps
-        tune = not work.tuned and len(work.fine) > len(pairs)
+        """Sample once more, and send each pair on its way. Returns those that the arc failed."""
+        goal, pairs = self.goal, local_pairs(work.fine)[0]
+        tune = not work.tuned and len(work.fine) > len(np.unique(work.fine.leg))
         units = np.maximum(work.units * min(1, _UNITS_A_ROUND / work.units.sum()), 2)
         done = sample_round(self.kernels, work.fine, work.coarse, units, self.rng, detailed=tune)
         tally = work.tally + done.tally if work.tally else done.tally
+        verdict = self._judge(work, tally, tune)
+        self.value[pairs] = np.where(np.isfinite(verdict.error), tally.value, tally.fine)
+        self.error[pairs], needed = verdict.error, verdict.needed
         work = replace(work, tally=tally)
-
-        # A bias that falls faster than the scheme's order is two errors cancelling.
-        bias = np.maximum(np.abs(tally.bias), work.earlier_bias / 8)
-        error = np.nan_to_num(
-            np.sqrt(tally.variance / tally.units + bias**2), nan=np.inf, posinf=np.inf
-        )
-        room = goal.noise**2 if goal.rehearse else goal.error**2 - np.minimum(bias, goal.bias) ** 2
-        needed = np.nan_to_num(tally.variance / room, nan=0)
-        self.value[pairs], self.error[pairs] = (
-            np.where(np.isfinite(error), tally.value, tally.fine),
-            error,
-        )
-
-        failed = ~(tally.variance < _ARC_VARIANCE) & work.tentative
-        biased = ~(bias - 1.5 * np.sqrt(tally.gap_variance / tally.units) <= goal.bias)
-        met = (
-            ~biased & (tally.units >= np.minimum(needed, 8 * goal.pilot))
-            if goal.rehearse
-            else error <= goal.error
-        )
-        affordable = tally.units * steps * 6 < goal.effort
-        refine = ~failed & ~met & biased & affordable & (2 * steps <= MAX_STEPS)
-        # An untuned mixture may yet do far better than its pilot.
-        affordable &= tune | (needed * steps * 3 < 4 * goal.effort)
-        more = ~failed & ~met & ~biased & affordable
-        settled = ~(failed | refine | more)
         if done.weighed is not None:
-            work, gain = self._tune(
+            mix = tuned_mix(work.fine, done.weighed, done.columns, done.tally.fine, goal.rehearse)
+            fine, coarse = (replace(g, mix=mix).take(mix > 0) for g in (work.fine, work.coarse))
+            work = replace(work, fine=fine, coarse=coarse, tuned=True)
+        if verdict.settled.any():
+            part = work.take(verdict.settled)
+            units = np.clip(needed, 2, goal.effort / (3 * work.fine.steps))
+            foreseen = np.sqrt(tally.variance / units + verdict.bias**2)
+            self.foreseen_error[pairs[verdict.settled]] = foreseen[verdict.settled]
+            self.plans.append(Plan(part.fine, part.coarse, units[verdict.settled]))
+        if verdict.refine.any():
+            finer = replace(
                 work,
-                tuned_mix(work.fine, done.weighed, done.columns, done.tally.fine, goal.rehearse),
+                units=np.clip(
+                    needed / 4, goal.pilot, np.clip(work.units, goal.pilot, 32 * goal.pilot)
+                ),
+                earlier_bias=np.nan_to_num(verdict.bias),
+                earlier_variance=np.where(verdict.noisy, tally.variance, np.inf),
             )
-            needed = (
-                np.where(gain, np.minimum(needed, 2 * tally.units), needed)
-                if not goal.rehearse
-                else needed
-            )
-        if settled.any():
-            part = work.take(settled)
-            units = np.clip(needed, 2, goal.effort / (3 * steps))
-            self.foreseen_error[pairs[settled]] = np.sqrt(tally.variance / units + bias**2)[settled]
-            self.plans.append(Plan(part.fine, part.coarse, units[settled]))
-        if refine.any():
-            again = np.clip(needed / 4, goal.pilot, np.maximum(work.units, goal.pilot))
-            self._queue.append(
-                self._finer(
-                    replace(work, units=again, earlier_bias=np.nan_to_num(bias)).take(refine)
-                )
-            )
-        if more.any():
-            extra = np.clip(1.15 * needed - tally.units, 0.3 * tally.units, 24 * tally.units)
-            extra = np.minimum(extra, 8 * goal.pilot) if goal.rehearse else extra
-            self._queue.append(replace(work, units=extra).take(more))
-        return pairs[failed].tolist()
+            self._queue.append(self._finer(finer.take(verdict.refine)))
+        if verdict.more.any():
+            # A mixture that has just been tuned may need far fewer paths than its pilot says.
+            most = 8 * goal.pilot if goal.rehearse else tally.units * (4 if tune else 24)
+            extra = np.minimum(np.maximum(1.15 * needed - tally.units, 0.3 * tally.units), most)
+            self._queue.append(replace(work, units=extra).take(verdict.more))
+        return pairs[~(verdict.settled | verdict.refine | verdict.more)].tolist()
 
-    def _tune(self, work: _Work, mix: Array) -> tuple[_Work, Array]:
-        position = local_pairs(work.fine)[1]
-        changed = np.bincount(position, np.abs(mix - work.fine.mix)) > 0.3
-        fine, coarse = (
-            replace(guides, mix=mix).take(mix > 0) for guides in (work.fine, work.coarse)
+    def _judge(self, work: _Work, tally: Tally, untuned: bool) -> _Verdict:
+        goal, steps, variance = self.goal, work.fine.steps, tally.variance
+        # A bias that falls faster than the scheme's order is two errors cancelling.
+        bias = np.maximum(
+            np.abs(tally.bias), work.earlier_bias / 2 ** (1 + weak_order(self.kernels))
         )
-        return replace(work, fine=fine, coarse=coarse, tuned=True), changed
+        error = np.nan_to_num(np.sqrt(variance / tally.units + bias**2), nan=np.inf, posinf=np.inf)
+        biased = ~(bias - 1.5 * np.sqrt(tally.gap_variance / tally.units) <= goal.bias)
+        if goal.rehearse:
+            needed = np.nan_to_num(variance / goal.noise**2)
+            met = ~biased & (tally.units >= np.minimum(needed, 8 * goal.pilot))
+        else:
+            needed = np.nan_to_num(variance / (goal.error**2 - np.minimum(bias, goal.bias) ** 2))
+            met = error <= goal.error
+        failed = work.tentative & ~(variance < _ARC_VARIANCE)
+        going = ~failed & ~met & (tally.units * steps * 6 < goal.effort)
+        # Heavy weights often come from steps that are too long, so halve them while that helps.
+        helped = (variance < work.earlier_variance / 2) | (variance > 8 * work.earlier_variance)
+        noisy = (variance > 1) & helped & (not untuned)
+        refine = going & (biased | noisy) & (2 * steps <= MAX_STEPS)
+        more = going & ~refine & ~biased & (untuned | (needed * steps * 3 < 4 * goal.effort))
+        return _Verdict(error, bias, needed, noisy, refine, more, ~(failed | refine | more))

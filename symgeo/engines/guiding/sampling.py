@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,18 +24,18 @@ class Tally:
     coarse: Array
     variance: Array  # of `value`, for one unit
     gap_variance: Array  # of `bias`, for one unit
+    shrink: float  # the fine grid's error as a share of the gap between the grids
 
     @property
     def bias(self) -> Array:
-        """The fine grid's error, as the scheme is of second order."""
-        return (self.coarse - self.fine) / 3
+        return (self.coarse - self.fine) * self.shrink
 
     @property
     def value(self) -> Array:
         return self.fine - self.bias
 
     def take(self, index: Any) -> Tally:
-        return Tally(*(array[index] for array in vars(self).values()))
+        return replace(self, **{k: v[index] for k, v in vars(self).items() if k != "shrink"})
 
     def __add__(self, other: Tally) -> Tally:
         units = self.units + other.units
@@ -44,13 +44,25 @@ class Tally:
         coarse = np.logaddexp(self.coarse + np.log(a), other.coarse + np.log(b))
         a, b = a * np.exp(2 * (self.fine - fine)), b * np.exp(2 * (other.fine - fine))
         variance = a * self.variance + b * other.variance
-        return Tally(units, fine, coarse, variance, a * self.gap_variance + b * other.gap_variance)
+        return Tally(
+            units,
+            fine,
+            coarse,
+            variance,
+            a * self.gap_variance + b * other.gap_variance,
+            self.shrink,
+        )
 
 
 class Round(NamedTuple):
     tally: Tally
     weighed: Weighed | None  # the fine grid's lanes, if they were asked for
     columns: Array
+
+
+def weak_order(kernels: Kernels) -> int:
+    """Crossings of an edge are weighed as if it were flat, which costs one order."""
+    return 1 if any(kernels.reach) and (kernels.dim > 1 or kernels.has_drift) else 2
 
 
 def local_pairs(guides: Guides) -> tuple[Array, Array]:
@@ -129,10 +141,15 @@ def sample_round(
         )
         return np.bincount(position, squares * counts / (counts - 1)) / drawn
 
-    gap = (weights[0] - weights[1]) / 3
+    shrink = 1 / (2 ** weak_order(kernels) - 1)
+    gap = (weights[0] - weights[1]) * shrink
     # Where guides share a leg, one with few paths may have yet to draw a path that counts.
-    unseen = np.bincount(position, (total(fine.leg, np.ones(len(fine))) > 1) / np.sqrt(counts)) / drawn
-    tally = Tally(drawn, means[0], means[1], variance(weights[0] + gap) + unseen, variance(gap))
+    unseen = (
+        np.bincount(position, (total(fine.leg, np.ones(len(fine))) > 1) / np.sqrt(counts)) / drawn
+    )
+    tally = Tally(
+        drawn, means[0], means[1], variance(weights[0] + gap) + unseen, variance(gap), shrink
+    )
     weighed = (
         Weighed(*(np.concatenate(a, axis=-1) for a in zip(*details, strict=True)))
         if detailed

@@ -10,7 +10,7 @@ import numpy as np
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import split
 from symgeo.engines.guiding.action import Paths, Routes, lanes, node_times, relax, resample
-from symgeo.engines.guiding.legs import Legs, clock, even_grid, greatest, total
+from symgeo.engines.guiding.legs import Legs, clock, greatest, total, working_grid
 from symgeo.engines.guiding.terrain import MAX_STEPS, Terrain
 from symgeo.engines.shooting import follow_geodesics
 from symgeo.kernels.interface import Kernels
@@ -34,7 +34,7 @@ class Search(NamedTuple):
 def find_routes(kernels: Kernels, legs: Legs, terrain: Terrain, cut: float) -> Search:
     """Distinct routes within exp(−cut) of their pair's best. Separated pairs get none."""
     found: list[Routes] = []
-    pending = np.ones(len(legs), dtype=bool)
+    pending, walked = np.ones(len(legs), dtype=bool), np.zeros(len(legs), dtype=bool)
     for attempt, (directions, lengths, strides) in enumerate(_ATTEMPTS):
         reach = terrain.reach * (~terrain.simple | (attempt > 0)) * (kernels.size > 1)
         # Whole pairs go together, and few enough of them for their walks to fit in memory.
@@ -46,17 +46,24 @@ def find_routes(kernels: Kernels, legs: Legs, terrain: Terrain, cut: float) -> S
             walkers, nodes, marks = _starts(
                 kernels, some, reach[chosen], directions, lengths, strides
             )
-            steps = int(min(max(level[0], 4 * 4**attempt * reach[chosen].any()), MAX_STEPS // 4))
+            steps = int(min(max(level[0], 4 * reach[chosen].any()) * 4**attempt, MAX_STEPS // 4))
             if len(walkers):
-                paths = resample(kernels, walkers, nodes, marks, even_grid(steps, len(walkers)))
+                paths = resample(
+                    kernels, walkers, nodes, marks, working_grid(kernels, steps, len(walkers))
+                )
                 if kernels.has_drift:
                     riding = ~terrain.simple[chosen] & np.isin(some.leg, walkers.leg)
                     paths = Paths.join([paths, _along_drift(kernels, some.take(riding), steps)])
                 found += _resolve(kernels, paths, cut)
+                walked |= np.isin(legs.pair, walkers.pair)
         for routes in found:
             pending &= ~np.isin(legs.pair, routes.pair)
-        if attempt == 0 and pending.any():
-            pending[pending] = _connected(kernels, legs.take(pending), terrain.reach[pending])
+        doubtful = pending & ~walked
+        if attempt == 0 and doubtful.any():
+            # On a line there is no way round.
+            pending[doubtful] = kernels.size > 1 and _connected(
+                kernels, legs.take(doubtful), terrain.reach[doubtful]
+            )
         if not pending.any():
             break
     return Search(found, np.unique(legs.pair[pending]))
@@ -103,7 +110,7 @@ def _resolve(kernels: Kernels, paths: Paths, cut: float) -> Iterator[Routes]:
         if not rough.any() or 4 * routes.steps > MAX_STEPS:
             return
         routes = routes.take(rough)
-        routes = regrid(kernels, routes, even_grid(2 * routes.steps, len(routes)))
+        routes = regrid(kernels, routes, working_grid(kernels, 2 * routes.steps, len(routes)))
 
 
 def _distinct(kernels: Kernels, routes: Routes, score: Array) -> Routes:
@@ -192,7 +199,7 @@ def flow_back(kernels: Kernels, legs: Legs, grid: Array) -> tuple[Array, Array]:
 
 def _along_drift(kernels: Kernels, legs: Legs, steps: int) -> Paths:
     """Paths that ride the drift, and meanwhile close the gap to its path that ends at y."""
-    grid = even_grid(steps, len(legs))
+    grid = working_grid(kernels, steps, len(legs))
     aims = flow_back(kernels, legs, grid)[0]
     h, time, back = clock(grid).transpose(1, 0, 2)
     x = kernels("flow")(x=legs.x, time=legs.start, duration=legs.t * h[0] / 2, growth=0).x

@@ -9,7 +9,7 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.engines.guiding.images import rough_distance
-from symgeo.engines.guiding.legs import Legs, greatest
+from symgeo.engines.guiding.legs import Legs, greatest, is_graded
 from symgeo.kernels.interface import Kernels
 
 MAX_STEPS = 2048
@@ -45,7 +45,8 @@ def inspect_terrain(kernels: Kernels, legs: Legs, cut: float) -> Terrain:
         [
             np.minimum((near + carried) * np.sqrt(curvature), 4),
             np.minimum((near + carried) * np.sqrt(most.looping), 32),
-            1.5 * most.stretch * legs.t,
+            1.5 * most.inner_stretch * legs.t,
+            3 * np.sqrt(most.stretch * legs.t) * is_graded(kernels),
             variance * np.maximum(most.ricci, most.bending) * np.where(simple, 1, 2),
         ]
     )
@@ -73,6 +74,7 @@ def _probe(kernels: Kernels, legs: Legs, variance: Array) -> tuple[SimpleNamespa
         np.tile(np.sqrt(variance) / 2, _PROBES),
         0.5 / np.sqrt(on_way.bending * kernels.dim + 1e-300),
     )
+    width = np.fmin(width, np.sqrt(kernels.speed / (4 * on_way.stretch)))  # a drift confines it
     beside = kernels("shift")(x=points, w=aside * width).x
     off_way = probe(x=beside, w=aside, time=times)
     valid = kernels.is_valid(np.concatenate([points, beside], axis=1)).reshape(2 * _PROBES, count)
@@ -93,5 +95,8 @@ def _probe(kernels: Kernels, legs: Legs, variance: Array) -> tuple[SimpleNamespa
         )
         largest = np.where(valid & np.isfinite(values), values, -np.inf).max(axis=0)
         setattr(most, name, np.nan_to_num(largest, neginf=0))
+    most.inner_stretch = most.stretch
+    if is_graded(kernels):
+        most.inner_stretch = np.nan_to_num(np.median(on_way.stretch.reshape(_PROBES, -1), axis=0))
     last = kernels("short_log")(x=way.x, y=legs.y)
     return most, valid[:_PROBES].all(axis=0) & (last.turning <= 20) & np.isfinite(last.squared)

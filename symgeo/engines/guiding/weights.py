@@ -33,6 +33,7 @@ def _tables(guides: Guides) -> dict[str, Any]:
         "pull": guides.pull,
         "gain": guides.gain,
         "start": guides.start,
+        "y": guides.y,
     }
     return {name: Indexed(table) for name, table in tables.items()}
 
@@ -120,7 +121,7 @@ class Weigher:
                 repeats=repeats,
                 x=x,
                 t=t,
-                y=Indexed(guides.y),
+                y=self._tables["y"],
                 clock=self._last,
                 start=self._tables["start"],
             )
@@ -148,7 +149,7 @@ class Weigher:
         for kind in self._kinds:
             own = self._lanes(columns, kind)
             if columns[own].size:
-                run = kernels("guide_density", KINDS[kind]).scan(
+                run = kernels("guide_density", KINDS[kind], kernels.reach).scan(
                     len(history.noise),
                     columns=columns[own],
                     repeats=repeats,
