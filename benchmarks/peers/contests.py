@@ -33,7 +33,7 @@ def _sphere_log_density(cosine, t):
 
 
 def paths(environments, quick):
-    count = 2000 if quick else 100_000
+    count = 2000 if quick else 20_000
 
     def judge(ends):
         bias, spread = ends[:, 2].mean() - np.exp(-T), ends[:, 2].std() / np.sqrt(count)

@@ -72,7 +72,7 @@ def mean(data, iterations):
         (centre, scale), chart, *_ = sphere.diffusion_mean(samples, start, num_steps=iterations)
         return [*np.asarray(sphere.F((centre, chart))), float(scale) ** 2]
 
-    call(1)
+    call(2)
     call.warmed_up = True
     return call
 
