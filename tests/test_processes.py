@@ -115,6 +115,14 @@ def test_a_scale_that_varies_gives_a_conformal_metric():
     assert list(X.stratonovich_drift.expr) == [0, 0, -z / 2]
 
 
+def test_the_curvature_that_steps_use_in_an_induced_metric():
+    """The metric e²ᶠg on the unit sphere has scalar curvature 2e⁻²ᶠ(1 − Δf)."""
+    X, points = sg.Diffusion(sg.Sphere(2), scale=sp.exp(-x * y)), zoo.points(zoo.manifold("sphere"))
+    found = X.kernels.using("numpy")("curvature_probe")(x=points.T, w=points.T).scalar
+    f = points[:, 0] * points[:, 1]
+    assert_allclose(found, 2 * np.exp(-2 * f) * (1 + 6 * f))
+
+
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_invariant_fields_on_a_group_that_is_not_unimodular(side):
     G = zoo.manifold(f"affine_{side}")

@@ -115,7 +115,22 @@ class Curvature:
             return self._gauss_scalar(x)
         if self._in_chart and self.geometry.dim == 2:
             return 2 * ChartCurvature(self.geometry, x).gaussian()
+        if self._holonomic and self.geometry.components == self.geometry.dim + 1:
+            return self._hypersurface_scalar(x)
         return dot(self.geometry.cometric(x), self.ricci(x))
+
+    def _hypersurface_scalar(self, x: Tensor) -> Any:
+        """The Gauss equation in a curved space: S − 2 Ric(n, n) + H² − |II|²."""
+        geometry = self.geometry
+        ambient = Curvature(Geometry(geometry.frame, geometry.components, geometry.metric))
+        (covector,), (normal,) = geometry.normals(x), geometry.normal_system(x)[0]
+        weight, inverse = 1 / dot(covector, normal), symmetric(ambient.geometry.cometric(x))
+        tangential = symmetric(inverse - np.outer(normal, normal) * weight)
+        hessian = geometry.along(geometry.normals, x)[:, 0]
+        hessian = symmetric(hessian - contract(covector, ambient.symbols(x), ((0,), (0,))))
+        shape = tangential @ hessian
+        bending = (np.trace(shape) ** 2 - dot(shape, shape.T)) * weight
+        return dot(ambient.ricci(x), 2 * tangential - inverse) + bending
 
     @traced
     def white_ricci(self, x: Tensor, w: Tensor) -> Tensor:
