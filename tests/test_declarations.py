@@ -223,6 +223,13 @@ def test_rounded_points_are_moved_onto_the_manifold_and_angles_wrapped():
     assert sg.FlatTorus(1).grad(u**2)(1 + 4 * np.pi) == pytest.approx(2)
 
 
+def test_compiled_sines_are_right_to_rounding_at_any_angle():
+    wide = np.random.default_rng(0).standard_normal(20_000) * np.logspace(-12, 12, 20_000)
+    angles = np.concatenate([wide, np.arange(-2000, 2000) * (np.pi / 4)])
+    waves = PLANE.grad(y * sp.cos(x) - sp.cos(x))(np.c_[angles, 0 * angles], backend="numba")
+    assert_allclose(waves, np.c_[np.sin(angles), np.cos(angles)], rtol=1e-15)
+
+
 def test_a_batch_of_many_blocks():
     M, points = sg.Hyperbolic(2), np.random.default_rng(0).uniform(1, 2, (3, 30_000, 2))
     expected = np.concatenate([M.christoffel(part) for part in np.split(points, 6, axis=1)], axis=1)
