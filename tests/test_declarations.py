@@ -132,6 +132,13 @@ def test_the_deepest_formula_allowed_works_everywhere(tmp_path):
     assert M.metric(0.0) == 2
     assert "sin(sin(" in M.export(tmp_path / "deep.py").read_text()
     assert M._repr_latex_()
+    assert_allclose(sg.Graph((x, y), nested(sp.sin, 95)).metric([0, 0]), np.diag([2, 1]))
+
+
+def test_periods_are_found_beside_nested_sines():
+    angle = 2 * u + sp.sin(v)
+    M = sg.Embedding((u, v), [sp.cos(angle), sp.sin(angle), sp.cos(v), sp.sin(v)])
+    assert [period for _, period, _ in M.kernels.layout.periods] == [sp.pi, 2 * sp.pi]
 
 
 def test_sums_and_derivatives_are_carried_out():

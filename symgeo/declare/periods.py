@@ -21,13 +21,14 @@ def find_periods(
 ) -> dict[sp.Symbol, Any]:
     """The least period of each coordinate, among the multiples of its sines' half periods."""
     waves = sp.Tuple(*embedding).atoms(sp.functions.elementary.trigonometric.TrigonometricFunction)
+    angles = {wave.args[0] for wave in waves}
     flat = Core(programs_of(Model(Space(coords), tuple(params))), list(params.values()))
     flat = flat.using("numpy")
     x = np.random.default_rng(0).uniform(0.1, 1.4, (len(coords), 8))
     periods = {}
     for index, coord in enumerate(coords):
-        rates = {sp.Abs(wave.args[0].diff(coord)) for wave in waves if wave.has(coord)}
-        rates = {rate for rate in rates if not rate.has(*coords) and rate != 0}
+        slopes = {angle.diff(coord) for angle in angles if _may_be_linear(angle, coord)}
+        rates = {sp.Abs(slope) for slope in slopes if not slope.has(*coords) and slope != 0}
         if not rates:
             continue
         half = sp.pi / min(rates, key=lambda rate: float(rate.xreplace(params)))
@@ -39,6 +40,12 @@ def find_periods(
                 periods[coord] = count * half
                 break
     return periods
+
+
+def _may_be_linear(angle: Any, coord: sp.Symbol) -> bool:
+    """A quick test, because differentiating every one of many nested sines is slow."""
+    parts = sp.preorder_traversal(angle)
+    return not any(part.is_Function and part.has(coord) for part in parts)
 
 
 def _bound(
