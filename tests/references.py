@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import sympy as sp
 from numpy.polynomial import legendre
+from scipy import optimize
 
 import symgeo as sg
 
@@ -47,3 +48,28 @@ def sphere_density(cosine, t):
     degree = np.arange(int(np.sqrt(80 / t)) + 2)
     weights = (2 * degree + 1) / (4 * np.pi) * np.exp(-degree * (degree + 1) * t / 2)
     return legendre.legval(cosine, weights)
+
+
+def on_meridian(angles):
+    """Points of the unit sphere at these angles from the north pole."""
+    return np.stack([np.sin(angles), np.zeros_like(angles), np.cos(angles)], axis=-1)
+
+
+def wrapped_normal(gap, t):
+    """The heat kernel of the circle."""
+    images = np.asarray(gap)[..., None] + 2 * np.pi * np.arange(-30, 31)
+    return np.exp(-(images**2) / (2 * t)).sum(axis=-1) / np.sqrt(2 * np.pi * t)
+
+
+def exact_sphere_mean(points, weights=None):
+    """The maximum likelihood centre and time on the unit sphere, from the Legendre series."""
+    weights = np.ones(len(points)) if weights is None else weights
+
+    def cost(values):
+        centre = values[:3] / np.linalg.norm(values[:3])
+        penalty = (values[:3] @ values[:3] - 1) ** 2
+        return penalty - weights @ np.log(sphere_density(points @ centre, np.exp(values[3])))
+
+    start = weights @ points / np.linalg.norm(weights @ points)
+    best = optimize.minimize(cost, [*start, np.log(0.5)], method="BFGS", jac="3-point").x
+    return best[:3] / np.linalg.norm(best[:3]), np.exp(best[3])
