@@ -89,7 +89,7 @@ class Nearby:
             for end, leaving in ((x, chord + bend * 0.5), (y, chord - bend * 0.5)):
                 normal += geometry.squared_norm(end, leaving - geometry.tangent(end, leaving))
             # With s = sin²θ, the series of (θ / sin θ)², made to bar chords through the surface.
-            s = normal / (2 * squared + TINY)
+            s = normal / (2 * squared + 1e-24 * dot(x, x) + TINY)
             barrier = s * s / maximum(1 - s, 1e-6)
             # Opposite normals mean that the chord joins two sheets of a thin shape.
             for here, there in zip(geometry.normals(x), geometry.normals(y), strict=True):

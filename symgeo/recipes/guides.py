@@ -192,11 +192,12 @@ def guided_step(process: Dynamics, inputs: Inputs, guide: str, reach: Reach) -> 
     else:
         pull, share = _aim(process, inputs, guide, x, variance, reach)
         noise, width = pull * (1 / sqrt(variance)) + draws * sqrt(1 - share), 1 - share
-    moved = process.nearby.exp(x, step_vector(process, x, noise, variance))[0]
+    moved, error = process.nearby.exp(x, step_vector(process, x, noise, variance))
     outputs = {
         "x": process.flow(moved, inputs("start") + time, back)[0],
         "ratio": inputs("ratio") + (dot(noise, noise) - dot(draws, draws)) / 2,
         "width": inputs("width") * width,
+        "worst": maximum(inputs("worst"), error),
         "before": x,
         "noise": noise,
     }

@@ -19,6 +19,8 @@ _NOISE = 0.03
 _NEWTON_STEPS, _ASCENT_STEPS = 40, 1000
 # A time this many times the first guess is on its way to infinity.
 _RUNAWAY = 12.0
+# So is one at which each point holds less than this share of a Gaussian one's information.
+_FLAT = 0.05
 _VALUES_AT_ONCE = 2**22
 
 
@@ -215,7 +217,12 @@ class Likelihood:
             times.append(t)
             if found is not None and _is_near(self.geometry, x, found, 0.4 * at.units[0]):
                 return Summit(at, False, x, np.array([t]))
-            if converged or t > _RUNAWAY * first_t * (1 if not self.kernels.has_drift else 100):
+            flat = self._efficiency < _FLAT and t > 2 * first_t and not self.kernels.has_drift
+            if (
+                converged
+                or flat
+                or t > _RUNAWAY * first_t * (1 if not self.kernels.has_drift else 100)
+            ):
                 break
         at = self._last_step(at, x, t, step) if newton and converged else self.expand(x, t)
         converged &= bool(np.linalg.eigvalsh(at.information)[0] > 0)
@@ -227,9 +234,13 @@ class Likelihood:
         left, _, right = np.linalg.svd(carried, full_matrices=False)
         units = at.units * np.where(np.arange(len(step)) < self.geometry.dim, np.sqrt(t / at.t), 1)
         products = at.score_products - np.outer(at.gradient, at.gradient) / self.sample.total
+        # A longer time weakens the pull on the centre, and that pull is now zero.
+        dim, information = self.geometry.dim, at.information.copy()
+        information[dim:, :dim] -= at.gradient[:dim]
+        information[:dim, dim:] = information[dim:, :dim].T
         value = at.value + float(step @ at.gradient) / 2
         return Expansion(
-            x, t, left @ right, units, value, at.error, 0 * step, at.information, products
+            x, t, left @ right, units, value, at.error, 0 * step, information, products
         )
 
 

@@ -84,7 +84,7 @@ def mean_posterior(
         x=centre[:, 0], w=0.5 * width * random.standard_normal((kernels.components, chains))
     ).x
     x = np.where(geometry.is_valid(x), x, centre)
-    u = np.log(time) + 0.5 * sampler.root @ random.standard_normal((known is None, chains))
+    u = np.log(time) + 0.5 * sampler.root @ random.standard_normal((len(sampler.root), chains))
     x, u = _into_support(kernels, priors, sample, x, u, random)
     reach, longest = 4 * width, time * np.exp(2.5 * sampler.root.sum())
     for _ in range(_RECENTRINGS):

@@ -67,13 +67,19 @@ def rough_centres(geometry: Kernels, sample: Sample, apart: float) -> tuple[Arra
     """
     points, weights = sample.thinned(_SUBSAMPLE)
     weights, count = weights / weights.sum(), len(weights)
-    x = points[:, np.random.default_rng(0).permutation(count)[:_STARTS]]
+    rng = np.random.default_rng(0)
+    x = points[:, np.resize(rng.permutation(count), _STARTS)]
 
     def pull(x: Array) -> tuple[Array, Array]:
         logs = nearest_image(geometry, np.repeat(x, count, axis=1), np.tile(points, x.shape[1]))[1]
         logs = np.nan_to_num(logs, posinf=0, neginf=0).reshape(len(logs), -1, count)
         return logs @ weights, (logs**2).sum(axis=0) @ weights
 
+    # A nudge breaks the ties that symmetric data leave at the cut locus.
+    nudged = geometry("shift")(
+        x=x, w=1e-6 * rng.standard_normal((geometry.components, _STARTS)) * np.sqrt(pull(x)[1])
+    ).x
+    x = np.where(geometry.is_valid(nudged), nudged, x)
     force, cost = pull(x)
     damping = np.ones(x.shape[1])
     for _ in range(_ITERATIONS):

@@ -100,7 +100,7 @@ def mixture(kernels: Kernels, routes: Routes, cut: float, defended: bool = True)
     kept = mass > -cut - 0.02 * np.abs(routes.action)
     routes = routes.take(kept)
     # Laplace's estimate is rough, so the lesser routes get more than it gives them.
-    mix = np.exp(0.6 * mass[kept])
+    mix = np.exp(0.6 * mass[kept]) + 0.02
     parts = [route_guides(kernels, routes, mix)]
     if defended:
         first = np.unique(routes.leg, return_index=True)[1]

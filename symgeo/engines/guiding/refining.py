@@ -62,7 +62,7 @@ class _Work:
     earlier_bias: Array
     earlier_variance: Array  # inf unless the steps were halved to bring it down
     tally: Tally | None = None
-    tentative: bool = False  # the arc alone, on trial
+    most_variance: float = np.inf  # beyond this, the arc alone has failed its trial
     tuned: bool = False
 
     def take(self, chosen: Array) -> _Work:
@@ -117,8 +117,10 @@ class Refinement:
             return self
         terrain = inspect_terrain(kernels, legs, goal.cut)
         searched = total(legs.pair, ~terrain.simple) > 0
-        for steps in np.unique(terrain.steps[~searched]):
-            self._try_arcs(legs.take(~searched & (terrain.steps == steps)), steps)
+        levels = np.stack([terrain.steps, total(legs.pair, ~terrain.round) == 0])
+        for steps, is_round in np.unique(levels[:, ~searched], axis=1).T:
+            chosen = ~searched & (levels[0] == steps) & (levels[1] == is_round)
+            self._try_arcs(legs.take(chosen), steps, np.inf if is_round else _ARC_VARIANCE)
         searched |= np.isin(legs.pair, self._drain())
         if goal.thrifty:
             costly = searched & (total(legs.pair, terrain.steps) * _SEARCH_EFFORT > goal.effort)
@@ -128,7 +130,7 @@ class Refinement:
             self._drain()
         return self
 
-    def _try_arcs(self, legs: Legs, steps: int) -> None:
+    def _try_arcs(self, legs: Legs, steps: int, most_variance: float) -> None:
         energy = self.kernels("short_log")(x=legs.x, y=legs.y).squared / (
             2 * self.kernels.speed * legs.t
         )
@@ -136,26 +138,27 @@ class Refinement:
         coarse = arc_guides(
             self.kernels, legs, working_grid(self.kernels, steps, len(legs)), mix
         ).mixed(mix)
-        self._start(coarse, self.goal.pilot, tentative=True)
+        self._start(coarse, self.goal.pilot, most_variance)
 
     def _try_routes(self, legs: Legs, terrain: Terrain) -> None:
-        search = find_routes(self.kernels, legs, terrain, self.goal.cut)
+        # Once a drift has had time to mix, one path says little about the mass of a whole route.
+        cut = self.goal.cut * (1 + min(terrain.mixing.max() / 4, 2))
+        search = find_routes(self.kernels, legs, terrain, cut)
         self.error[legs.pair] = 0
         self.value[legs.pair], self.error[search.unresolved] = -np.inf, np.inf
         for routes in search.routes:
-            self._start(
-                mixture(self.kernels, routes, self.goal.cut), self.goal.pilot * _MIXTURE_PILOT
-            )
+            self._start(mixture(self.kernels, routes, cut), self.goal.pilot * _MIXTURE_PILOT)
 
-    def _start(self, coarse: Guides, pilot: int, tentative: bool = False) -> None:
-        pairs = len(local_pairs(coarse)[0])
+    def _start(self, coarse: Guides, pilot: int, most_variance: float = np.inf) -> None:
+        guides = np.bincount(local_pairs(coarse)[1])
+        units = np.maximum(pilot, guides * self.goal.pilot // 3)
         work = _Work(
             coarse,
             coarse,
-            np.full(pairs, pilot),
-            np.zeros(pairs),
-            np.full(pairs, np.inf),
-            tentative=tentative,
+            units,
+            np.zeros(len(units)),
+            np.full(len(units), np.inf),
+            most_variance=most_variance,
         )
         self._queue.append(self._finer(work))
 
@@ -194,11 +197,11 @@ class Refinement:
             self.foreseen_error[pairs[verdict.settled]] = foreseen[verdict.settled]
             self.plans.append(Plan(part.fine, part.coarse, units[verdict.settled]))
         if verdict.refine.any():
+            fewest = goal.pilot * (_MIXTURE_PILOT if len(work.fine) > len(pairs) else 1)
             finer = replace(
                 work,
-                units=np.clip(
-                    needed / 4, goal.pilot, np.clip(work.units, goal.pilot, 32 * goal.pilot)
-                ),
+                units=np.clip(needed / 4, fewest, np.clip(work.units, fewest, 32 * goal.pilot)),
+                tuned=False,
                 earlier_bias=np.nan_to_num(verdict.bias),
                 earlier_variance=np.where(verdict.noisy, tally.variance, np.inf),
             )
@@ -216,6 +219,8 @@ class Refinement:
         bias = np.maximum(
             np.abs(tally.bias), work.earlier_bias / 2 ** (1 + weak_order(self.kernels))
         )
+        # Two grids can also agree because both step clean over a sharp bend.
+        bias = np.maximum(bias, (tally.wild - 1 / tally.units) / 3)
         error = np.nan_to_num(np.sqrt(variance / tally.units + bias**2), nan=np.inf, posinf=np.inf)
         biased = ~(bias - 1.5 * np.sqrt(tally.gap_variance / tally.units) <= goal.bias)
         if goal.rehearse:
@@ -224,11 +229,11 @@ class Refinement:
         else:
             needed = np.nan_to_num(variance / (goal.error**2 - np.minimum(bias, goal.bias) ** 2))
             met = error <= goal.error
-        failed = work.tentative & ~(variance < _ARC_VARIANCE)
+        failed = ~(variance < work.most_variance) & np.isfinite(work.most_variance)
         going = ~failed & ~met & (tally.units * steps * 6 < goal.effort)
         # Heavy weights often come from steps that are too long, so halve them while that helps.
         helped = (variance < work.earlier_variance / 2) | (variance > 8 * work.earlier_variance)
-        noisy = (variance > 1) & helped & (not untuned)
+        noisy = (variance > 1) & helped & (not untuned or bool(work.earlier_bias.any()))
         refine = going & (biased | noisy) & (2 * steps <= MAX_STEPS)
         more = going & ~refine & ~biased & (untuned | (needed * steps * 3 < 4 * goal.effort))
         return _Verdict(error, bias, needed, noisy, refine, more, ~(failed | refine | more))

@@ -24,6 +24,7 @@ class Tally:
     coarse: Array
     variance: Array  # of `value`, for one unit
     gap_variance: Array  # of `bias`, for one unit
+    wild: Array  # the share of the paths with a step that neither grid resolves
     shrink: float  # the fine grid's error as a share of the gap between the grids
 
     @property
@@ -42,6 +43,7 @@ class Tally:
         a, b = self.units / units, other.units / units
         fine = np.logaddexp(self.fine + np.log(a), other.fine + np.log(b))
         coarse = np.logaddexp(self.coarse + np.log(a), other.coarse + np.log(b))
+        wild = a * self.wild + b * other.wild
         a, b = a * np.exp(2 * (self.fine - fine)), b * np.exp(2 * (other.fine - fine))
         variance = a * self.variance + b * other.variance
         return Tally(
@@ -50,6 +52,7 @@ class Tally:
             coarse,
             variance,
             a * self.gap_variance + b * other.gap_variance,
+            wild,
             self.shrink,
         )
 
@@ -105,7 +108,9 @@ def _run(
         weigher.weigh(kernels, columns, antithetic(noise), mix=mix, repeats=repeats)
         for weigher, noise in ((fine, draws), (coarse, shared))
     )
-    return np.array([first.log_weights, second.log_weights]), first if detailed else None
+    return np.array(
+        [first.log_weights, second.log_weights, first.wild]
+    ), first if detailed else None
 
 
 def sample_round(
@@ -128,7 +133,8 @@ def sample_round(
     parts, details = zip(*kernels.run(_run, tasks, "bridges"), strict=True)
     owner, lane_owner = position[columns], np.repeat(position[columns], 2)
     means, weights = [], []
-    for log_weights in np.concatenate(parts, axis=1):
+    *grids, wild = np.concatenate(parts, axis=1)
+    for log_weights in grids:
         means.append(log_mean(lane_owner, log_weights, len(pairs)))
         relative = np.exp(log_weights - means[-1][lane_owner])
         weights.append((relative[::2] + relative[1::2]) / 2)
@@ -148,7 +154,13 @@ def sample_round(
         np.bincount(position, (total(fine.leg, np.ones(len(fine))) > 1) / np.sqrt(counts)) / drawn
     )
     tally = Tally(
-        drawn, means[0], means[1], variance(weights[0] + gap) + unseen, variance(gap), shrink
+        drawn,
+        means[0],
+        means[1],
+        variance(weights[0] + gap) + unseen,
+        variance(gap),
+        np.bincount(lane_owner, wild) / (2 * drawn),
+        shrink,
     )
     weighed = (
         Weighed(*(np.concatenate(a, axis=-1) for a in zip(*details, strict=True)))

@@ -20,6 +20,8 @@ _PROBES = 6
 class Terrain(NamedTuple):
     reach: Array  # the length of the longest path that could matter
     simple: Array  # whether there is no room for a second path of least action
+    round: Array  # whether every geodesic is a circular arc, so that the arc guide misses none
+    mixing: Array  # the time in units of the drift's memory
     turning: Array  # the angle that the straight way may turn through
     steps: Array  # a power of two, the same for all legs of a pair, that resolves the way
 
@@ -30,15 +32,24 @@ def inspect_terrain(kernels: Kernels, legs: Legs, cut: float) -> Terrain:
     most, arrives = _probe(kernels, legs, variance)
     curvature = np.maximum(most.ricci / max(kernels.dim - 1, 1), most.bending)
     # Under even, negative curvature geodesics never meet again.
-    opening = (most.focusing <= 1e-9 * curvature) & (
-        most.scalar + most.minus_scalar <= 1e-6 * curvature
+    even = most.scalar + most.minus_scalar <= 1e-6 * curvature
+    opening = even & (most.focusing <= 1e-9 * curvature)
+    # By Gauss's equation, bending accounts for all the curvature only where it is the same all round.
+    planes = kernels.dim * (kernels.dim - 1)
+    is_round = (
+        even
+        & (most.scalar > 0)
+        & np.isclose(most.scalar, planes * most.looping, atol=0)
+        & (most.push == 0)
     )
     reach, carried = np.sqrt(near**2 + 2 * cut * variance), most.push * legs.t
     # Two geodesics between the same points make a loop, which must turn through a full circle.
     loop = (np.minimum(far, 3 * near) + reach + carried) * np.sqrt(
         np.where(opening, most.looping, curvature)
     )
-    simple = ((loop < 1.6 * np.pi) & arrives | (kernels.size == 1)) & (most.stretch * legs.t < 1.5)
+    simple = ((loop < 1.6 * np.pi) & arrives | is_round | (kernels.size == 1)) & (
+        most.stretch * legs.t < 1.5
+    )
     if any(kernels.reach) and kernels.dim > 1:
         simple &= False  # a hole in the domain can be passed on either side
     needed = np.fmax.reduce(
@@ -51,7 +62,14 @@ def inspect_terrain(kernels: Kernels, legs: Legs, cut: float) -> Terrain:
         ]
     )
     steps = 2 ** np.ceil(np.log2(np.clip(greatest(legs.pair, needed), 2, MAX_STEPS / 4)))
-    return Terrain(reach, simple, far * np.sqrt(curvature), steps.astype(int))
+    return Terrain(
+        reach,
+        simple,
+        is_round & simple,
+        most.stretch * legs.t,
+        far * np.sqrt(curvature),
+        steps.astype(int),
+    )
 
 
 def _probe(kernels: Kernels, legs: Legs, variance: Array) -> tuple[SimpleNamespace, Array]:

@@ -16,6 +16,7 @@ from symgeo.kernels.interface import Kernels
 
 # The most numbers that one call holds for the noise of its paths.
 NUMBERS_AT_ONCE = 2**18
+_WILD = 0.15**2  # a step's squared relative error
 
 
 class Weighed(NamedTuple):
@@ -23,6 +24,7 @@ class Weighed(NamedTuple):
     log_ratios: Array  # (rivals, lanes): each rival guide's log density over the bridge's
     rivals: Array  # (rivals, lanes): the guides of the lane's leg, padded with −1
     nodes: Array  # (steps − 1, size, lanes), if they were asked for
+    wild: Array  # whether a step was far too long for the shape that it met
 
 
 def _tables(guides: Guides) -> dict[str, Any]:
@@ -87,7 +89,7 @@ class Weigher:
             np.zeros(len(columns)),
             np.empty((guides.steps - 1, *x.shape) if keep else 0),
         )
-        x = np.array(x)
+        x, wild = np.array(x), np.zeros(len(columns), dtype=bool)
         for kind in self._kinds if guides.steps > 1 else ():
             own = self._lanes(columns, kind)
             run = kernels("guided_step", KINDS[kind], kernels.reach).scan(
@@ -101,9 +103,10 @@ class Weigher:
                 ratio=0,
                 width=1,
                 alive=1,
+                worst=0,
                 **self._tables,
             )
-            x[:, own] = run.x
+            x[:, own], wild[own] = run.x, run.worst > _WILD
             ratios[0, own] = _log_ratio(kernels, run)
             if kernels.has_edges:
                 target[own] = np.log(run.alive)
@@ -133,7 +136,9 @@ class Weigher:
         ratios[np.isnan(ratios)] = -np.inf
         mixed = ratios + np.log(guides.mix if mix is None else mix)[rivals]
         log_weights = -(np.logaddexp.reduce(mixed) if len(rivals) > 1 else mixed[0])
-        return Weighed(np.where(log_weights < np.inf, log_weights, -np.inf), ratios, rivals, nodes)
+        return Weighed(
+            np.where(log_weights < np.inf, log_weights, -np.inf), ratios, rivals, nodes, wild
+        )
 
     def _lanes(self, columns: Array, kind: int) -> slice | Array:
         """The lanes whose guide is of this kind: as a slice if they are adjacent, to save copies."""
