@@ -34,6 +34,7 @@ from symgeo.engines.centre import (
     mean_posterior,
 )
 from symgeo.engines.density import log_density
+from symgeo.engines.fitting import fisher_information, fit, parameter_posterior
 from symgeo.engines.guiding.linear import LinearGuide
 from symgeo.engines.impute import impute
 from symgeo.engines.simulate import simulate
@@ -74,6 +75,8 @@ __all__ = [
     "bridge",
     "compare_means",
     "diffusion_mean",
+    "fisher_information",
+    "fit",
     "frechet_mean",
     "from_latlon",
     "guided_proposals",
@@ -83,6 +86,7 @@ __all__ = [
     "likelihood_surface",
     "log_density",
     "mean_posterior",
+    "parameter_posterior",
     "plots",
     "simulate",
     "to_latlon",

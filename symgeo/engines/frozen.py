@@ -17,6 +17,7 @@ from symgeo.engines.guiding.images import list_legs
 from symgeo.engines.guiding.legs import Legs, working_grid
 from symgeo.engines.guiding.refining import Goal, Plan, Refinement
 from symgeo.engines.guiding.sampling import allocate, lanes_at_once, local_pairs
+from symgeo.engines.guiding.smoothing import prefer_arcs, reaimed
 from symgeo.engines.guiding.terrain import inspect_terrain
 from symgeo.engines.guiding.weights import Weigher, antithetic, coarsened
 from symgeo.kernels.interface import Kernels
@@ -131,6 +132,7 @@ class _Design(NamedTuple):
     extrapolate: bool
     roam: tuple[float, float] | None
     least_steps: int
+    smooth: bool
 
 
 def _plan_block(
@@ -145,6 +147,8 @@ def _plan_block(
     else:
         done = Refinement(kernels, goal, rng).run(*pairs)
         plans, error = done.plans, np.where(np.isfinite(done.value), done.foreseen_error, np.inf)
+        if design.smooth:
+            plans = [part for plan in plans for part in prefer_arcs(done, plan)]
         # Only the sum's error counts, and that is least when paths go by standard deviation.
         typical = np.sqrt(np.concatenate([[1.0], *(plan.units for plan in plans)])).mean()
         plans = [plan._replace(units=np.sqrt(plan.units) * typical) for plan in plans]
@@ -160,10 +164,14 @@ def _evaluate(
     stretch: Array,
     draws: Array | None,
     repeats: int,
+    follow: bool,
 ) -> Array:
     """Log densities as (grids, variants, pairs)."""
     noises = batch.frozen_noise(kernels) if draws is None else batch.expand(draws)
     count, guides = len(batch.columns), batch.weighers[0].guides
+    weighers = batch.weighers
+    if follow:
+        weighers = [Weigher(reaimed(kernels, w.guides)) for w in weighers]
     values = np.empty((len(noises), len(stretch), len(batch.pairs)))
     for some in split(len(stretch), max(1, 2 * lanes_at_once(kernels, guides.steps) // count)):
         variants = some.stop - some.start
@@ -172,7 +180,7 @@ def _evaluate(
             np.outer(stretch[some], guides.t[batch.columns]).ravel(),
         )
         starts = None if x is None else np.repeat(x[:, some], count, axis=1)
-        for level, (weigher, noise) in enumerate(zip(batch.weighers, noises, strict=True)):
+        for level, (weigher, noise) in enumerate(zip(weighers, noises, strict=True)):
             noise = noise if noise.shape[2] == 1 else noise[:, :, some]
             noise = np.broadcast_to(noise, (*noise.shape[:2], variants, count)).reshape(
                 *noise.shape[:2], len(t)
@@ -213,6 +221,7 @@ class FrozenBridges:
             to so many times longer, with guides that suit them all but are not tuned.
         least_steps: For the pairs that one step does not serve. Two coarse grids can agree by
             chance, to within less than a sum over many pairs needs. The default is 4 or 8.
+        smooth: Choose guides for derivatives in the parameters, and let the arcs follow those.
 
     Attributes:
         error: The expected error of each log density. It is inf where no path joins the pair.
@@ -232,8 +241,9 @@ class FrozenBridges:
         unbiased: bool = False,
         roam: tuple[float, float] | None = None,
         least_steps: int | None = None,
+        smooth: bool = False,
     ) -> None:
-        self.kernels, self.size = kernels, len(t)
+        self.kernels, self.size, self._smooth = kernels, len(t), smooth
         allowed = min(0.1 / np.sqrt(self.size), 0.02) if bias is None else bias
         # Extrapolation removes most of the fine grid's error.
         goal = Goal(
@@ -244,7 +254,8 @@ class FrozenBridges:
             rehearse=True,
             one_step=allowed,
         )
-        design = _Design(goal, not unbiased, roam, least_steps or (4 if allowed > 0.004 else 8))
+        least_steps = least_steps or (4 if allowed > 0.004 else 8)
+        design = _Design(goal, not unbiased, roam, least_steps, smooth)
         start, blocks = np.broadcast_to(start_time, t.shape), split(self.size, block_size(kernels))
         tasks = [
             (kernels, design, stream, b.start, x[:, b], y[:, b], t[b], start[b])
@@ -291,8 +302,9 @@ class FrozenBridges:
         ]
         shape = np.broadcast_shapes(*counts)
         factors = np.broadcast_to(stretch, shape).ravel()
+        settings = 10 * len(self._batches), self._smooth
         tasks = [
-            (kernels, batch, x, factors, draws[i] if draws else None, 10 * len(self._batches))
+            (kernels, batch, x, factors, draws[i] if draws else None, *settings)
             for i, batch in enumerate(self._batches)
         ]
         # Threads cost more than they save on a few short batches.

@@ -1,0 +1,141 @@
+"""The continuous-time likelihood of Said and Manton, and their estimating equations."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.engines import geodesics
+from symgeo.engines.fitting.ascent import Peak, newton_step, unit_scales
+from symgeo.engines.fitting.observations import Pairs
+from symgeo.engines.fitting.parameters import Free
+from symgeo.errors import SymgeoError
+from symgeo.kernels.interface import Kernels
+
+# Up to this squared angle of bending, the short formula for Log is within about 1%.
+_MOST_TURNING = 0.5
+# With more parameters, a matrix product beats a program that writes every term out.
+_MOST_FUSED = 6
+_ITERATIONS = 200
+
+
+def is_linear(free: Free) -> bool:
+    kernels = free.kernels.using("numpy")
+    return bool(kernels("dependence", free.indices)(x=np.zeros(kernels.size)).linear[0])
+
+
+def increments(kernels: Kernels, pairs: Pairs, le_jan_watanabe: bool) -> Array:
+    """White vectors w with mean about D·h: Log, or what stands for it in (71)."""
+    found = kernels("increment")(x=pairs.x, y=pairs.y)
+    w, far = found.white, np.flatnonzero(~(found.turning < _MOST_TURNING))
+    if far.size:
+        v = geodesics.logarithm(kernels, pairs.x[:, far], pairs.y[:, far])
+        w[:, far] = kernels("whitening")(x=pairs.x[:, far], v=v).white
+    if le_jan_watanabe:
+        w = kernels("le_jan_watanabe_increment")(x=pairs.x, w=w, h=pairs.gap, time=pairs.time).white
+    return w
+
+
+def inner_products(
+    kernels: Kernels, pairs: Pairs, free: tuple[int, ...], fields: tuple[Any, ...] = ()
+) -> Array:
+    """The Gram matrix of the rows of the recipe `regression`. Here `pairs.y` holds increments."""
+    found = kernels("regression", free, fields)(x=pairs.x, w=pairs.y, h=pairs.gap, time=pairs.time)
+    rows = found.rows.reshape(len(found.rows), -1)
+    return rows @ rows.T
+
+
+def _in_one_pass(
+    kernels: Kernels, pairs: Pairs, le_jan_watanabe: bool, free: tuple[int, ...]
+) -> Array:
+    gram = np.zeros((1 + len(free),) * 2)
+    if len(free) <= _MOST_FUSED and not le_jan_watanabe:
+        found = kernels("normal_equations", free)(
+            x=pairs.x, y=pairs.y, h=pairs.gap, time=pairs.time
+        )
+        far = np.flatnonzero(~(found.turning < _MOST_TURNING))
+        found.products[:, far] = 0
+        upper = np.tri(len(gram), dtype=bool).T
+        gram[upper] = gram.T[upper] = found.products.sum(axis=1)
+        if not far.size:
+            return gram
+        pairs = pairs[far]
+    steps = Pairs(pairs.x, increments(kernels, pairs, le_jan_watanabe), pairs.time, pairs.gap)
+    return gram + inner_products(kernels, steps, free)
+
+
+class Girsanov:
+    """The log-likelihood (26), up to a constant, with the score (30) and the information (40).
+
+    A drift that is linear in θ makes it a quadratic, which one pass over the data gives exactly.
+    """
+
+    def __init__(self, free: Free, pairs: Pairs, le_jan_watanabe: bool, linear: bool) -> None:
+        self.free, self.linear, self._theta = free, linear, free.start
+        kernels = free.at(self._theta)
+        if linear:
+            self._gram = pairs.total(kernels, _in_one_pass, le_jan_watanabe, free.indices)
+        else:
+            w = np.concatenate(pairs.map(kernels, increments, le_jan_watanabe), axis=1)
+            self._steps = Pairs(pairs.x, w, pairs.time, pairs.gap)
+            self._gram = self.products(self._theta)
+
+    def products(self, theta: Array, fields: tuple[Any, ...] = ()) -> Array:
+        return self._steps.total(self.free.at(theta), inner_products, self.free.indices, fields)
+
+    def _at(self, theta: Array) -> Array:
+        if self.linear:
+            move = np.eye(1 + len(theta))
+            move[0, 1:] = self._theta - theta
+            return move @ self._gram @ move.T
+        if not np.array_equal(theta, self._theta):
+            self._theta, self._gram = theta, self.products(theta)
+        return self._gram
+
+    def value(self, theta: Array) -> float:
+        return -float(self._at(theta)[0, 0]) / 2
+
+    def slope(self, theta: Array) -> tuple[Array, Array]:
+        gram = self._at(theta)
+        return gram[0, 1:], gram[1:, 1:]
+
+
+def read_fields(X: Any, free: Free, fields: Any) -> tuple[Any, ...]:
+    """Estimating fields obey the same rules as noise fields, so a declaration checks them."""
+    own = {s: value for s, value in X.params.items() if s not in X.manifold.params}
+    try:
+        rows = X.stratonovich(X.manifold, None, fields, own, X.kernels.model.time).kernels
+    except SymgeoError as error:
+        raise SymgeoError(f"estimating_fields, checked as noise fields are: {error}") from None
+    if len(rows.model.fields) != len(free):
+        raise SymgeoError(
+            f"estimating_fields must hold one vector field for each of the {len(free)} free "
+            f"parameters, but holds {len(rows.model.fields)}."
+        )
+    return tuple(free.kernels.enter_field(field) for field in rows.model.fields)
+
+
+def solve_estimating_equation(likelihood: Girsanov, theta: Array, fields: tuple[Any, ...]) -> Peak:
+    """The root of (52) near θ. Its information is the inverse of the sandwich covariance (55)."""
+    p, free = len(theta), likelihood.free
+    for _ in range(_ITERATIONS):
+        gram = likelihood.products(theta, fields)
+        if not np.isfinite(gram).all():
+            raise SymgeoError(
+                "estimating_fields are not finite at every observation, or their equation has no "
+                "root near the maximum of the likelihood. Choose fields closer to ∂drift/∂θ."
+            )
+        scales = unit_scales(gram[-p:, -p:])
+        spread = gram[-p:, -p:] * np.outer(scales, scales)
+        equation, sensitivity = gram[-p:, 0] * scales, gram[-p:, 1:-p] * scales[:, None]
+        # What is left of a field that is orthogonal to a parameter's effect is rounding.
+        sensitivity[np.abs(sensitivity) < 1e-10 / unit_scales(gram[1:-p, 1:-p])] = 0
+        weighted = sensitivity.T @ np.linalg.pinv(spread, 1e-12, hermitian=True)
+        score, information = weighted @ equation, weighted @ sensitivity
+        step = newton_step(score, information, free.room(theta))
+        theta = theta + step
+        if score @ step < 1e-12:
+            return Peak(theta, np.nan, information, True)
+    return Peak(theta, np.nan, information, False)

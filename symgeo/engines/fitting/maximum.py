@@ -1,0 +1,184 @@
+"""Maximise the likelihood of the transition densities, through ever dearer approximations."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.engines.fitting.ascent import (
+    Differenced,
+    Objective,
+    Peak,
+    Total,
+    ascend,
+    curvature,
+    difference_steps,
+    is_concave,
+    newton_step,
+    unit_scales,
+)
+from symgeo.engines.fitting.observations import Pairs
+from symgeo.engines.fitting.parameters import Free
+from symgeo.engines.fitting.transition import FIRST_SAMPLE, Sums, Transitions, split_densities
+from symgeo.errors import SymgeoError
+
+# What sampling the pairs and the bridges' noise may each add to an estimate, in standard errors.
+NUMERICAL_ERROR = 0.05
+# Noise in the score adds its variance to the Hessian. This much of the information is allowed.
+ROUGHNESS = 0.025
+_HESSIAN_ERROR = 0.035
+_ROUNDS = 10
+# Guides are rebuilt after a move of this squared length, in standard errors of one observation.
+LONG_MOVE = 0.1
+_MOST_STRAIN = 3.0
+
+
+class Maximum(NamedTuple):
+    peak: Peak
+    error: float  # the numerical error of the estimates, in their standard errors
+
+
+def by_one_step(free: Free, pairs: Pairs, guess: Array, starts: list[Array]) -> Peak:
+    """The peak of the one-step likelihood, over the pairs that one step can follow."""
+    theta = starts[0]
+    usable = split_densities(free.at(theta), pairs)[1] < _MOST_STRAIN
+    if usable.mean() < 0.5:
+        return Peak(theta, np.nan, guess, False)
+    pairs = pairs if usable.all() else pairs[usable]
+
+    def terms(theta: Array) -> Array:
+        value, strain = split_densities(free.at(theta), pairs)
+        # A step that is far too long can claim any density.
+        return np.where(strain < 8 * _MOST_STRAIN, value, np.nan)
+
+    objective = Differenced(terms, free, guess)
+    peak = ascend(objective, free, theta, 0.3, 20, secant=True)
+    for other in starts[1:]:
+        if objective.value(other) > peak.value:
+            peak = ascend(objective, free, other, 0.3, 20, secant=True)
+    return peak if np.isfinite(peak.information).all() else peak._replace(information=guess)
+
+
+def by_bridges(
+    free: Free, pairs: Pairs, peak: Peak, more: list[Objective], rng: np.random.Generator
+) -> Maximum:
+    """The peak of the bridge likelihood, plus any terms in `more`, and its observed information.
+
+    A few bridges lead close to the peak, and give the Hessian. Only one score needs many.
+    """
+    n, size = len(pairs), float(FIRST_SAMPLE)
+    for remaining in reversed(range(_ROUNDS)):
+        start = peak.theta
+        likelihood = transitions_at(free, start, pairs, size, rng)
+        objective = Total(differenced(likelihood, free, peak), *more)
+        before = objective.value(start)
+        peak = ascend(objective, free, start, min(0.03 * np.sqrt(n), 1), 6, secant=True)
+        if not np.isfinite(peak.information).all():
+            raise SymgeoError(
+                f"the likelihood is not finite near {dict(zip(free.symbols, start, strict=True))}."
+                " Give bounds that keep the parameters where the model is defined."
+            )
+        far = _length(peak.theta - start, peak.information) > LONG_MOVE * n
+        # A likelihood that only levels off, as rates grow, is not followed for ever.
+        if remaining and (far or (not peak.converged and peak.value > before + 0.1)):
+            continue
+        score, sums = sharp_score(likelihood, free, peak, more)
+        size = larger_sample(size, sums)
+        if not size:
+            break
+    if not np.isfinite(score).all():
+        return Maximum(peak._replace(converged=False), 0.0)
+    patience = 0.05 if sums.roughness.max() > ROUGHNESS else 0.01
+    for remaining in reversed(range(3)):
+        room = free.room(peak.theta)
+        ahead = peak.theta + newton_step(score, peak.information, room)
+        ahead = ahead if np.isfinite(objective.value(ahead)) else peak.theta
+        information = _hessian(likelihood, free, ahead, peak.information, n, sums)
+        for part in more:
+            information = information + curvature(part.value, free, ahead, peak.information)[1]
+        information = information if is_concave(information) else peak.information
+        step = newton_step(score, information, room)
+        if not np.isfinite(objective.value(peak.theta + step)):
+            return Maximum(Peak(peak.theta, peak.value, information, False), 0.0)
+        length = _length(step, information)
+        peak = Peak(peak.theta + step, peak.value, information, length < max(0.2 * np.sqrt(n), 1))
+        # A Newton step's error is about its squared length over √n.
+        if not remaining or not length > patience * np.sqrt(n):
+            break
+        score, sums = sharp_score(likelihood, free, peak, more)
+    return Maximum(peak, float(np.sqrt(sums.from_pairs + sums.from_noise).max()))
+
+
+def _length(step: Array, information: Array) -> float:
+    return float(step @ information @ step)
+
+
+def transitions_at(
+    free: Free, theta: Array, pairs: Pairs, size: float, rng: np.random.Generator
+) -> Transitions:
+    # A bias in each pair moves an estimate by about √n times as many standard errors.
+    return Transitions(free.at(theta), pairs, size, min(0.06 / np.sqrt(len(pairs)), 0.01), rng)
+
+
+def larger_sample(size: float, sums: Sums) -> float:
+    """How many pairs to sample instead, or zero if there were enough."""
+    excess = sums.from_pairs.max() / NUMERICAL_ERROR**2
+    return size * max(1.5 * excess, 2) if excess > 1 else 0.0
+
+
+def differenced(likelihood: Transitions, free: Free, peak: Peak) -> Differenced:
+    def terms(theta: Array) -> Array:
+        return likelihood.terms(free.at(theta))
+
+    return Differenced(terms, free, peak.information, likelihood.weights)
+
+
+def sharp_score(
+    likelihood: Transitions, free: Free, peak: Peak, more: list[Objective]
+) -> tuple[Array, Sums]:
+    """The score, and the variances that it adds to the estimates, as shares of their own."""
+    scales, p = unit_scales(peak.information), len(free)
+    steps = difference_steps(free, peak.theta, 1e-3 * scales)
+    variants = [free.at(peak.theta + step) for step in (np.zeros(p), *np.diag(steps))]
+    slopes = np.column_stack([-np.ones(p), np.eye(p)]) / steps[:, None]
+    inverse = np.linalg.inv(peak.information * np.outer(scales, scales) + 1e-10 * np.eye(p))
+    influence = inverse * scales / np.sqrt(np.abs(np.diag(inverse)))[:, None]
+    sums = likelihood.total(variants, influence @ slopes, NUMERICAL_ERROR, 1.0)
+    score = np.linalg.solve(influence, sums.value)
+    return score + sum(part.slope(peak.theta)[0] for part in more), sums
+
+
+def _hessian(
+    likelihood: Transitions, free: Free, theta: Array, guess: Array, n: int, sums: Sums
+) -> Array:
+    """Minus the Hessian, by central differences along axes that `guess` makes orthonormal."""
+    scales, p = unit_scales(guess), len(theta)
+    sizes, turn = np.linalg.eigh(guess * np.outer(scales, scales))
+    axes = scales[:, None] * (turn / np.sqrt(np.abs(sizes) + 1e-10)) @ turn.T
+    longest = np.min((theta / np.abs(axes).max(axis=1))[free.positive] / 2, initial=np.inf)
+
+    def second_differences(moves: Array, effort: float, least: float) -> Sums:
+        """Along each row of `moves`, per squared length."""
+        points = theta + np.vstack([np.zeros(p), moves, -moves]) @ axes.T
+        each = np.eye(len(moves))
+        contrasts = np.column_stack([2 * np.ones(len(moves)), -each, -each])
+        contrasts /= (moves**2).sum(axis=1)[:, None]
+        variants = [free.at(point) for point in points]
+        return likelihood.total(variants, contrasts, _HESSIAN_ERROR, effort, least)
+
+    # Near a cut locus each path's weight has kinks, which only a long difference smooths over.
+    length = min(0.1, longest)
+    trial = second_differences(np.full((1, p), length / np.sqrt(p)), 0, 2)
+    if not trial.from_noise[0] < (_HESSIAN_ERROR / 3) ** 2:
+        length = min(0.07 * np.sqrt(n), longest)
+    rows, columns = np.triu_indices(p)
+    moves = np.eye(p)[rows] + np.eye(p)[columns]
+    moves *= length / np.linalg.norm(moves, axis=1, keepdims=True)
+    along = np.empty((p, p))
+    found = second_differences(moves, 0.5, sums.roughness.max() / ROUGHNESS)
+    along[rows, columns] = along[columns, rows] = found.value
+    white = along - (np.diag(along)[:, None] + np.diag(along)) / 2 + np.diag(np.diag(along))
+    undo = np.linalg.inv(axes)
+    return undo.T @ white @ undo

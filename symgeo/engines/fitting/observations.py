@@ -1,0 +1,157 @@
+"""Observed paths, as the pairs of consecutive points that a Markov likelihood is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.backends.parallel import split
+from symgeo.errors import SymgeoError
+from symgeo.kernels import arrays
+from symgeo.kernels.interface import Kernels
+
+# Few enough pairs for a block's work to stay in the processor's cache.
+BLOCK = 2**14
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Transitions from x at `time` to y after `gap`. Each y is the image that is nearest x."""
+
+    x: Array
+    y: Array
+    time: Array
+    gap: Array
+
+    def __len__(self) -> int:
+        return len(self.gap)
+
+    def __getitem__(self, lanes: Any) -> Pairs:
+        return Pairs(self.x[:, lanes], self.y[:, lanes], self.time[lanes], self.gap[lanes])
+
+    def thinned(self, most: int) -> Pairs:
+        """At most this many of the pairs, the same ones on every call."""
+        if len(self) <= most:
+            return self
+        return self[np.sort(np.random.default_rng(0).choice(len(self), most, replace=False))]
+
+    def map(self, kernels: Kernels, function: Callable[..., Any], *shared: Any) -> list[Any]:
+        """`function(kernels, block, *shared)` for each block of pairs, on the workers."""
+        blocks = split(len(self), BLOCK) if len(self) else [slice(0)]
+        return list(kernels.run(function, [(kernels, self[block], *shared) for block in blocks]))
+
+    def total(self, kernels: Kernels, function: Callable[..., Array], *shared: Any) -> Array:
+        return np.sum(self.map(kernels, function, *shared), axis=0)
+
+
+@dataclass(frozen=True)
+class Observations:
+    pairs: Pairs
+    first: Array  # the first point of each path
+    counts: Array  # the number of pairs in each path
+
+
+def read_paths(kernels: Kernels, times: Any, points: Any) -> Observations:
+    """One path, lists of paths, or a batch of paths on common times."""
+    series = _series(kernels, times, points)
+    lengths = np.array([len(t) for t, _, _ in series])
+    if not (lengths > 1).any():
+        raise SymgeoError("a path needs at least two observations, at different times.")
+    if len(series) == 1:
+        clock, rows, _ = series[0]
+        before: Any = slice(0, -1)
+        after: Any = slice(1, None)
+    else:
+        clock, rows = (np.concatenate([path[part] for path in series]) for part in (0, 1))
+        before = np.delete(np.arange(len(clock)), np.cumsum(lengths) - 1)
+        after = before + 1
+    rows = rows.reshape(len(rows), *kernels.point_shape)
+    columns, blocks = np.empty((kernels.size, len(rows))), split(len(rows), BLOCK)
+    try:
+        entered = kernels.run(_enter, [(kernels, rows[block]) for block in blocks])
+        for block, x in zip(blocks, entered, strict=True):
+            columns[:, block] = x
+    except SymgeoError:
+        # A block knows neither its path nor its place in it, which the message should name.
+        for _, path, name in series:
+            kernels.enter(path.reshape(len(path), *kernels.point_shape), name)
+        raise
+    x, time = columns[:, before], clock[before]
+    pairs = Pairs(x, nearest_image(kernels, columns[:, after], x), time, clock[after] - time)
+    return Observations(pairs, columns[:, np.cumsum(lengths) - lengths], lengths - 1)
+
+
+def _enter(kernels: Kernels, points: Array) -> Array:
+    """Points that need no conversion and no correction take one cheap pass."""
+    plain = type(kernels) is Kernels and points.shape[1:] == (kernels.size,) == (
+        kernels.components,
+    )
+    if plain and not kernels("flaw")(x=points.T).flaw.any():
+        return kernels.wrap(points.T)
+    return kernels.enter(points, "points")[0]
+
+
+def _series(kernels: Kernels, times: Any, points: Any) -> list[tuple[Array, Array, str]]:
+    """Each path's times, its points in rows, and its name in messages."""
+    nested = isinstance(times, (list, tuple)) and len(times) and hasattr(times[0], "__len__")
+    if not (nested and not isinstance(times[0], str)):
+        times = arrays.as_floats(times, "times")
+        if times.ndim != 2 or times.shape[1] == 1:
+            flat = times[:, 0] if times.ndim == 2 else times
+            return _on_common_times(kernels, flat, points, "times", "points")
+    count = len(points) if hasattr(points, "__len__") and not hasattr(points, "columns") else 1
+    if count != len(times):
+        raise SymgeoError(
+            f"times holds {len(times)} paths, but points holds {count}. For several paths, pass "
+            "a list of arrays of times, and a list of arrays of points of the same length."
+        )
+    return [
+        path
+        for i, (t, p) in enumerate(zip(times, points, strict=True))
+        for path in _on_common_times(kernels, t, p, f"times[{i}]", f"points[{i}]")
+    ]
+
+
+def _on_common_times(
+    kernels: Kernels, times: Any, points: Any, clock: str, name: str
+) -> list[tuple[Array, Array, str]]:
+    times = arrays.increasing(times, clock)
+    rows, batch = arrays.as_rows(points, kernels.point_shape, name)
+    length = batch[-1] if batch else 1
+    if length != len(times) or not len(rows):
+        raise SymgeoError(
+            f"the lengths differ: {clock} has {len(times)} entries, but {name} has {length} "
+            "points in a path. Give one point for each time."
+        )
+    paths = rows.reshape(-1, length, rows.shape[1])
+    return [(times, p, name if len(paths) == 1 else f"{name}[{i}]") for i, p in enumerate(paths)]
+
+
+def images_near(kernels: Kernels, y: Array, x: Array) -> tuple[Array, Array]:
+    """The images of y under the quotient's group, and their squared chords from x."""
+    images = np.array([kernels.unwrap(image, x) for image in kernels.orbit(y)])
+    return images, ((images - x) ** 2).sum(axis=1)
+
+
+def nearest_image(kernels: Kernels, y: Array, x: Array) -> Array:
+    if not kernels.layout.symmetries:
+        return kernels.unwrap(y, x)
+    nearest = np.empty(y.shape)
+    for block in split(y.shape[1], BLOCK):
+        images, squares = images_near(kernels, y[:, block], x[:, block])
+        nearest[:, block] = np.take_along_axis(images, squares.argmin(axis=0)[None, None], 0)[0]
+    return nearest
+
+
+def is_ambiguous(kernels: Kernels, pairs: Pairs) -> Array:
+    """Whether another image of y is less than three times as far from x as the nearest."""
+    indices, periods, _ = kernels.periods
+    ambiguous = (np.abs(pairs.y - pairs.x)[indices] > periods / 4).any(axis=0)
+    if kernels.layout.symmetries:
+        squares = np.sort(images_near(kernels, pairs.y, pairs.x)[1], axis=0)
+        ambiguous |= squares[min(1, len(squares) - 1)] < 9 * squares[0]
+    return ambiguous

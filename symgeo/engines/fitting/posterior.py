@@ -1,0 +1,200 @@
+"""The posterior of a process's parameters.
+
+A chain needs thousands of values of the likelihood, and a few hundred describe so smooth a
+function. So chains run on an interpolant of the bridge likelihood, which is refined until it
+predicts that likelihood at the chains' own draws. If it never does, they run on the likelihood.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy
+
+from symgeo.backends.job import Array
+from symgeo.backends.parallel import Workers, generator
+from symgeo.engines.chains import PROPOSALS, WARMUP, Sampler, State
+from symgeo.engines.fitting import maximum
+from symgeo.engines.fitting.ascent import Differenced, Peak, unit_scales
+from symgeo.engines.fitting.estimate import euler_peak, read_data
+from symgeo.engines.fitting.observations import Pairs
+from symgeo.engines.fitting.priors import Prior
+from symgeo.engines.fitting.transition import FIRST_SAMPLE
+from symgeo.kernels import arrays
+from symgeo.kernels.interface import kernels_of
+from symgeo.results.posterior import Posterior
+
+# An interpolant that misses by this much in the log moves a mean by about as many deviations.
+_MISFIT = 0.07
+_ROUNDS = 7
+_SCOUTS, _SCOUTING = 32, 160
+
+LogDensity = Callable[[Array], Array]  # of columns of unconstrained values
+
+
+@np.errstate(all="ignore")
+def parameter_posterior(
+    X: Any,
+    times: Any,
+    points: Any,
+    prior: Any,
+    draws: int = 1000,
+    chains: int = 4,
+    warmup: int | None = None,
+    proposal: str = "langevin",
+    *,
+    rng: Any = None,
+    backend: str = "auto",
+    workers: Workers = None,
+) -> Posterior:
+    """Draw parameters from their posterior, under the likelihood of the transition densities.
+
+    Args:
+        X: An elliptic process.
+        times: Increasing times, or a list of them for several paths.
+        points: Shape (times, point…), a list of such paths, or (paths, times, point…).
+        prior: For each parameter to draw, by symbol or name, a SciPy distribution or a log
+            density of one value. The other parameters keep their values.
+        draws: The number of draws to keep from each chain.
+        chains: The number of chains.
+        warmup: The number of iterations in which they tune themselves. The default is 300.
+        proposal: "langevin" or "uniform".
+        rng: A seed or a generator.
+        backend: "auto", "numpy", "numba" or "cuda".
+        workers: A thread count or an executor.
+
+    Returns:
+        Draws of shape (chains, draws), with their diagnostics, by parameter name.
+    """
+    kernels, random = kernels_of(X, backend, workers), generator(rng)
+    draws, chains = arrays.count(draws, "draws"), arrays.count(chains, "chains")
+    warmup = WARMUP if warmup is None else arrays.count(warmup, "warmup", 0)
+    arrays.choice(proposal, "proposal", PROPOSALS)
+    belief = Prior(X, kernels, prior)
+    arrays.check_memory(4.0 * draws * chains * len(belief.free), "Take fewer draws.")
+    pairs = read_data(belief.free, times, points).pairs
+    likelihood, cloud = _emulate(belief, pairs, random)
+    sampler = _sampler(belief, likelihood, _root(cloud), random, proposal)
+    start = cloud[:, random.choice(cloud.shape[1], chains)]
+    kept = sampler.sample(sampler.tune(_state(start), warmup)[0], draws).u
+    theta = belief.constrained(kept.reshape(len(kept), -1)).reshape(kept.shape)
+    names = [symbol.name for symbol in belief.free.symbols]
+    return Posterior.diagnosed(X, dict(zip(names, theta, strict=True)), sampler.acceptance)
+
+
+def _state(u: Array) -> State:
+    return State(np.zeros((0, u.shape[1])), u, [])
+
+
+def _root(cloud: Array) -> Array:
+    covariance = np.atleast_2d(np.cov(cloud))
+    return np.linalg.cholesky(covariance + np.diag(1e-9 * np.diag(covariance) + 1e-300))
+
+
+def _sampler(
+    belief: Prior, likelihood: LogDensity, root: Array, rng: np.random.Generator, proposal: str
+) -> Sampler:
+    return Sampler(
+        lambda state: belief.log_density(state.u) + likelihood(state.u), root, rng, proposal
+    )
+
+
+def _scout(
+    belief: Prior, likelihood: LogDensity, start: Array, root: Array, rng: np.random.Generator
+) -> Array:
+    """Rough draws, from many short chains."""
+    sampler = _sampler(belief, likelihood, root, rng, "uniform")
+    starts = _state(start[:, rng.choice(start.shape[1], _SCOUTS)])
+    seen = sampler.tune(sampler.tune(starts, _SCOUTING)[0], _SCOUTING)[1].u
+    return seen[..., ::8].reshape(len(seen), -1)
+
+
+def _first_cloud(belief: Prior, pairs: Pairs, rng: np.random.Generator) -> Array:
+    """Draws under a quadratic in place of the log-likelihood."""
+    free = belief.free
+    peak = euler_peak(free, pairs)[1]
+    peak = maximum.by_one_step(free, pairs, peak.information, [peak.theta])
+
+    def quadratic(u: Array) -> Array:
+        away = belief.constrained(u) - peak.theta[:, None]
+        return -np.einsum("il,ij,jl->l", away, peak.information, away) / 2
+
+    start, widths = belief.inside(peak.theta, unit_scales(peak.information))
+    cloud = _scout(belief, quadratic, start[:, None], np.diag(widths), rng)
+    return _scout(belief, quadratic, cloud, _root(cloud), rng)
+
+
+class _Bridged:
+    """The bridge likelihood with frozen noise, and with that noise's slope at the cloud removed."""
+
+    def __init__(self, belief: Prior, pairs: Pairs, cloud: Array, rng: np.random.Generator) -> None:
+        self._belief, theta = belief, belief.constrained(cloud)
+        whitening = np.linalg.inv(_root(theta))
+        self.peak = Peak(np.median(theta, axis=1), 0.0, whitening.T @ whitening, True)
+        free, size = belief.free, float(FIRST_SAMPLE)
+        while size:
+            self._terms = maximum.transitions_at(free, self.peak.theta, pairs, size, rng)
+            score, sums = maximum.sharp_score(self._terms, free, self.peak, [])
+            size = maximum.larger_sample(size, sums)
+        self._terms.freeze(sums.roughness.max() / maximum.ROUGHNESS)
+        self._frozen: Differenced = maximum.differenced(self._terms, free, self.peak)
+        self._tilt = score - self._frozen.slope(self.peak.theta)[0]
+        self._reach = maximum.LONG_MOVE * len(pairs)
+
+    def serves(self, cloud: Array) -> bool:
+        away = np.median(self._belief.constrained(cloud), axis=1) - self.peak.theta
+        return bool(away @ self.peak.information @ away < max(min(self._reach, 25), 2))
+
+    def __call__(self, u: Array) -> Array:
+        theta = self._belief.constrained(u)
+        values = np.array([self._frozen.value(column) for column in theta.T]) + self._tilt @ theta
+        return np.where(np.isfinite(values), values, -np.inf)
+
+
+def _interpolant(u: Array, values: Array, cloud: Array) -> LogDensity:
+    """A polyharmonic spline. Far beyond its knots it knows nothing, and rules the point out."""
+    centre, whitening = cloud.mean(axis=1, keepdims=True), np.linalg.inv(_root(cloud))
+    knots = (whitening @ (u - centre)).T
+    spline = scipy.interpolate.RBFInterpolator(knots, values, kernel="quintic", smoothing=0.05)
+    farthest = 1.5 * np.linalg.norm(knots, axis=1).max()
+
+    def evaluate(u: Array) -> Array:
+        white = (whitening @ (u - centre)).T
+        return np.where(np.linalg.norm(white, axis=1) < farthest, spline(white), -np.inf)
+
+    return evaluate
+
+
+def _emulate(belief: Prior, pairs: Pairs, rng: np.random.Generator) -> tuple[LogDensity, Array]:
+    """A log-likelihood that is as cheap as accuracy allows, and rough draws of the posterior."""
+    cloud, p = _first_cloud(belief, pairs, rng), len(belief.free)
+    exact, count = _Bridged(belief, pairs, cloud, rng), 12 + 2 * p * (p + 1)
+    emulator: LogDensity | None = None
+    knots, values = np.zeros((p, 0)), np.zeros(0)
+    for _ in range(_ROUNDS):
+        # Half of the probes test the interpolant, and half go further to pin down its tails.
+        probes, centre = (
+            rng.permutation(np.unique(cloud, axis=1), axis=1)[:, : 2 * count],
+            cloud.mean(axis=1),
+        )
+        probes[:, 1::2] += 0.8 * (probes[:, 1::2] - centre[:, None])
+        found = exact(probes)
+        misfit = np.std((found - emulator(probes))[::2]) if emulator else np.inf
+        knots, values = np.hstack([knots, probes]), np.append(values, found)
+        height = values + np.nan_to_num(belief.log_density(knots), neginf=-np.inf)
+        known = height > height.max() - 30 - 2 * p
+        if known.sum() < count or not np.isfinite(found[::2]).all():
+            break
+        emulator = _interpolant(knots[:, known], values[known], cloud)
+        if misfit < _MISFIT:
+            return emulator, cloud
+        starts = knots[:, np.argsort(-height)[: known.sum() // 2]]
+        cloud = _scout(belief, emulator, starts, _root(cloud), rng)
+        if not exact.serves(cloud):
+            exact, emulator = _Bridged(belief, pairs, cloud, rng), None
+            knots, values = np.zeros((p, 0)), np.zeros(0)
+    probes = cloud[:, rng.choice(cloud.shape[1], 2 * count)]
+    height = exact(probes) + belief.log_density(probes)
+    return exact, probes[:, np.argsort(-height)[:count]]

@@ -1,0 +1,173 @@
+"""Residuals that are standard normal under the model, however long the gaps.
+
+Over a short gap they are the increments of the antidevelopment, less the drift: (13) and (14) of
+Said and Manton. Over a long gap those are not normal. Each is then ranked among replicas of its
+transition, and replaced by the normal quantile of its rank, which is uniform under the model.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy
+
+from symgeo.backends.job import Array
+from symgeo.backends.parallel import split, streams
+from symgeo.engines.fitting.observations import (
+    BLOCK,
+    Observations,
+    Pairs,
+    images_near,
+    is_ambiguous,
+    nearest_image,
+)
+from symgeo.engines.pacing import local_rate
+from symgeo.kernels.interface import Kernels
+
+_FEWEST, _MOST = 63, 1023
+_PATH_STEPS = 2**22
+_WILD = 2.0
+_MAX_STEPS = 256
+_DRAWS_AT_ONCE = 2**19
+
+
+@np.errstate(all="ignore")
+def residuals(kernels: Kernels, data: Observations, seed: int) -> Array:
+    """One row for each pair, in a frame that is parallel along the path."""
+    pairs, rng = data.pairs, np.random.default_rng(seed)
+    steps, tasks, places = _steps_needed(kernels, pairs), [], []
+    replicas = int(np.clip(_PATH_STEPS / (steps.sum() + 1), max(_FEWEST, 8 * kernels.dim), _MOST))
+    for count in np.unique(steps):
+        lanes = np.flatnonzero(steps == count)
+        size = _DRAWS_AT_ONCE // (count * kernels.components * replicas) if count else 0
+        places += [lanes[block] for block in split(len(lanes), max(size, 1) if count else BLOCK)]
+    for place, stream in zip(places, streams(rng, len(places)), strict=True):
+        tasks.append((kernels, pairs[place], int(steps[place[0]]), replicas, stream))
+    base, values = np.empty(pairs.x.shape), np.empty((len(pairs), kernels.dim))
+    for place, done in zip(places, kernels.run(_block, tasks, "residuals"), strict=True):
+        base[:, place], values[place] = done
+    turned = np.eye(kernels.dim)
+    for block in split(len(pairs), max(BLOCK * 9 // kernels.components**2, 2)):
+        before = np.maximum(np.arange(block.start, block.stop) - 1, 0)
+        frames = running_products(_turns(kernels, base[:, before], base[:, block])) @ turned
+        values[block], turned = np.einsum("li,lij->lj", values[block], frames), frames[-1]
+    return values
+
+
+def _strains(kernels: Kernels, pairs: Pairs) -> Array:
+    rates = [
+        local_rate(kernels, pairs.x, pairs.time, draws)
+        for draws in np.random.default_rng(0).standard_normal((2, kernels.noise_size))
+    ]
+    return np.nan_to_num(np.maximum(*rates) * pairs.gap, nan=np.inf)
+
+
+def _steps_needed(kernels: Kernels, pairs: Pairs) -> Array:
+    """Steps for each pair's replicas, or zero for none. A pair's own end must play no part."""
+    strain = np.concatenate(pairs.map(kernels, _strains))
+    # A rate can vanish at a point, and still matter a step away.
+    strain = np.maximum(strain, np.median(strain / pairs.gap) * pairs.gap)
+    # A step's errors, of order strain^(3/2), must stay below the tests' resolution of n^(-1/2).
+    allowed = min(0.25, 3 * len(pairs) ** (-1 / 3))
+    steps = 2 ** np.ceil(np.log2(np.clip(strain / allowed, 1, _MAX_STEPS)))
+    if any(kernels.reach):
+        return np.maximum(steps, 4).astype(int)
+    wraps = is_ambiguous(kernels, pairs.thinned(BLOCK)).mean() > 0.01
+    return np.where((steps > 1) | wraps, steps, 0).astype(int)
+
+
+def _block(
+    kernels: Kernels, pairs: Pairs, steps: int, replicas: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """The point that each residual is attached to, and its components in the frame there."""
+    if steps:
+        return _ranked(kernels, pairs, steps, replicas, rng)
+    found = kernels("innovation")(x=pairs.x, y=pairs.y, time=pairs.time, h=pairs.gap)
+    lost = ~np.isfinite(found.white).all(axis=0)
+    base = np.where(lost, pairs.x, found.base)
+    values = np.einsum("kl,lkd->ld", found.white, kernels.tangent_frames(base))
+    if lost.any():
+        base[:, lost], values[lost] = _ranked(kernels, pairs[lost], 1, replicas, rng)
+    return base, values
+
+
+def _ranked(
+    kernels: Kernels, pairs: Pairs, steps: int, replicas: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    n, m, h = len(pairs), replicas, pairs.gap / steps
+    base = kernels("flow").scan(steps, x=pairs.x, time=pairs.time, duration=h, growth=0).x
+    base = np.where(kernels.is_valid(kernels.wrap(base)), base, pairs.x)
+    draws = kernels.normal(rng, steps, kernels.components, n * m)
+    x, time, h = (np.repeat(a, m, axis=-1) for a in (pairs.x, pairs.time, h))
+    run = kernels("replica_step", kernels.reach).scan(
+        steps, x=x, time=time, h=h, draws=draws, alive=1
+    )
+    ends = np.concatenate([run.x.reshape(-1, n, m), pairs.y[..., None]], axis=2)
+    bases, frames = np.repeat(base, m + 1, axis=1), kernels.tangent_frames(base)
+    ends = nearest_image(kernels, ends.reshape(len(base), -1), bases)
+    white = kernels("rough_log")(x=bases, y=ends).white.reshape(-1, n, m + 1)
+    values = white.transpose(1, 2, 0) @ frames
+
+    # The observed path survived, so replicas that did not are replaced by copies of those that did.
+    alive = (run.alive > rng.random(n * m)).reshape(n, m) & np.isfinite(values[:, :m]).all(axis=2)
+    copies = np.arange(m) % np.maximum(alive.sum(axis=1, keepdims=True), 1)
+    survivors = np.take_along_axis(np.argsort(~alive, axis=1, kind="stable"), copies, axis=1)
+    values[:, :m] = np.take_along_axis(values, survivors[..., None], axis=1)
+    few = alive.sum(axis=1) < m // 8
+    spread = np.sqrt(kernels.speed * pairs.gap[few])[:, None, None]
+    values[few, :m] = rng.normal(0, spread, (len(spread), m, kernels.dim))
+    values = _decorrelated(np.nan_to_num(values, posinf=0, neginf=0))
+    return base, _by_rank(values[:, m], values[:, :m], rng)
+
+
+def _decorrelated(values: Array) -> Array:
+    """The observation is treated as one more replica, which keeps its rank exactly uniform."""
+    centred = values - values.mean(axis=1, keepdims=True)
+    sizes, axes = np.linalg.eigh(centred.mT @ centred)
+    return centred @ (axes / np.sqrt(sizes + 1e-12 * sizes[:, -1:])[:, None]) @ axes.mT
+
+
+def _by_rank(observed: Array, replicas: Array, rng: np.random.Generator) -> Array:
+    """The normal quantile of each rank, made continuous by a uniform draw."""
+    rank = (replicas < observed[:, None]).sum(axis=1)
+    normal = scipy.special.ndtri(
+        (rank + rng.uniform(1e-9, 1, rank.shape)) / (replicas.shape[1] + 1)
+    )
+    # A rank hides how wild an outlier is. The model all but never gives one so far out.
+    middle = np.median(replicas, axis=1)
+    excess = np.abs(observed - middle) / (np.abs(replicas - middle[:, None]).max(axis=1) + 1e-12)
+    return normal * np.maximum(excess / _WILD, 1)
+
+
+def _turns(kernels: Kernels, x: Array, y: Array) -> Array:
+    """Parallel transport from each x to its y, as an orthogonal matrix between their frames."""
+    d, lanes = kernels.dim, x.shape[1]
+
+    def rows(frames: Array) -> Array:
+        return frames.transpose(1, 0, 2).reshape(kernels.components, -1)
+
+    arrival, ends = kernels.tangent_frames(y), np.repeat(y, d, axis=1)
+    starts = np.repeat(x, d, axis=1)
+    if kernels.layout.symmetries:
+        # Bring the frame at y to the image that is next to x, by differencing the symmetry.
+        images, squares = images_near(kernels, ends, starts)
+        nearest = squares.argmin(axis=0)[None, None]
+        ahead = images_near(kernels, kernels("shift")(x=ends, w=1e-6 * rows(arrival)).x, starts)[0]
+        ends, ahead = (np.take_along_axis(a, nearest, 0)[0] for a in (images, ahead))
+        pushed = 1e6 * kernels("increment")(x=ends, y=ahead).white
+        arrival = pushed.reshape(-1, lanes, d).transpose(1, 0, 2)
+    w = rows(kernels.tangent_frames(x))
+    carried = kernels("carry_along")(x=starts, y=kernels.unwrap(ends, starts), w=w).white
+    turns = arrival.mT @ carried.reshape(-1, lanes, d).transpose(1, 0, 2)
+    # Any rotation leaves the law as it is, so one that cannot be found is taken as none.
+    turns[~np.isfinite(turns).all(axis=(1, 2))] = np.eye(d)
+    orthogonal, triangle = np.linalg.qr(turns)
+    return orthogonal * np.copysign(1, np.diagonal(triangle, axis1=1, axis2=2))[:, None]
+
+
+def running_products(matrices: Array) -> Array:
+    """Entry i is matrices[i] @ … @ matrices[0]. Halving keeps the work linear and vectorised."""
+    products = matrices.copy()
+    if len(matrices) > 1:
+        products[1::2] = running_products(matrices[1::2] @ matrices[:-1:2])
+        products[2::2] = matrices[2::2] @ products[1:-1:2]
+    return products

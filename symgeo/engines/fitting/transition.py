@@ -1,0 +1,199 @@
+"""The likelihood of the transition densities, exact in the sampling interval.
+
+One step of the splitting scheme gives each pair a cheap density whose error is of second order in
+the gap. Bridges measure that error: on every pair that strains the step, and on a random sample of
+the rest, which grows until what it leaves uncertain is small against the standard errors.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from symgeo.backends.job import Array
+from symgeo.engines.fitting.observations import Pairs, is_ambiguous
+from symgeo.engines.fitting.pooling import Pool
+from symgeo.engines.frozen import FrozenBridges, extrapolated
+from symgeo.errors import SymgeoError
+from symgeo.kernels.interface import Kernels
+
+FIRST_SAMPLE = 256
+# Pairs with more strain than this are always bridged.
+_STRAINED = 0.05
+# The Monte Carlo error of one pair's log density from one set of bridges. Sets are pooled.
+_NOISE = 0.1
+_PATH_STEPS_AT_ONCE = 2**20
+# So few path-steps take no longer than the calls that run them.
+_CHEAP = 3e4
+_LOG_LIKELIHOOD_ERROR = 0.1
+# Path-steps that pooling may take, for each thousand pairs.
+_EFFORT = 1e8
+
+
+def _split(kernels: Kernels, pairs: Pairs) -> Array:
+    term = kernels("split_term", kernels.reach)
+    found = term.scan(1, repeats=20, x=pairs.x, y=pairs.y, time=pairs.time, h=pairs.gap)
+    return np.array(
+        [found.value, np.where(np.isfinite(found.value + found.strain), found.strain, np.inf)]
+    )
+
+
+def split_densities(kernels: Kernels, pairs: Pairs) -> Array:
+    """Each pair's one-step log density, and its strain, which is infinite where the step fails."""
+    return np.concatenate(pairs.map(kernels, _split), axis=1)
+
+
+class Sample(NamedTuple):
+    """The pairs to bridge, each with the chance that it had of being drawn."""
+
+    lanes: Array
+    chances: Array
+    least_steps: int
+
+    @classmethod
+    def draw(cls, kernels: Kernels, pairs: Pairs, size: float, rng: np.random.Generator) -> Sample:
+        strain = split_densities(kernels, pairs)[1]
+        ambiguous = np.concatenate(pairs.map(kernels, is_ambiguous))
+        certain = (strain > _STRAINED) | ambiguous | (ambiguous.mean() > 0.05)
+        # Half of the sample is even, in case the strain has missed a source of error.
+        shares = np.where(certain, 0, strain)
+        shares = shares / (2 * shares.sum() + 1e-300) + 0.5 / max((~certain).sum(), 1)
+        chances = size * shares
+        chances[certain | (chances > 0.4)] = 1
+        lanes = np.flatnonzero(rng.random(len(pairs)) < chances)
+        # What extrapolation leaves falls as the cube of the step, and adds up over the pairs.
+        left = np.mean(np.minimum(strain, 0.8) ** 1.5) * np.sqrt(len(pairs))
+        return cls(lanes, chances[lanes], int(4 * left ** (1 / 3)))
+
+
+class Sums(NamedTuple):
+    """Sums over all pairs, each with the variance that its two kinds of sampling add."""
+
+    value: Array
+    from_pairs: Array
+    from_noise: Array
+    # What `from_noise` would be with every pair bridged, by one set.
+    roughness: Array
+
+
+class Transitions:
+    """The terms of the log-likelihood, with frozen noise, so smooth in the parameters.
+
+    They are the bridged pairs' log densities, then the one-step ones. Their sum with `weights`
+    estimates the log-likelihood.
+    """
+
+    def __init__(
+        self,
+        kernels: Kernels,
+        pairs: Pairs,
+        size: float,
+        bias: float,
+        rng: np.random.Generator,
+        smooth: bool = True,
+    ) -> None:
+        self._rng, self._effort = rng, _EFFORT * max(len(pairs) / 1000, 1)
+        self.lanes, self.chances, steps = Sample.draw(kernels, pairs, size, rng)
+        some = pairs[self.lanes]
+        ends = some.x, some.y, some.gap, some.time
+        self.bridges = FrozenBridges(
+            kernels,
+            *ends,
+            rng=rng,
+            noise=_NOISE,
+            bias=bias,
+            least_steps=max(steps, 4),
+            smooth=smooth,
+        )
+        if np.isinf(self.bridges.error).any():
+            raise SymgeoError(
+                "no path of the process was found from the observation at time "
+                f"{some.time[self.bridges.error.argmax()]:g} to the next. Check those rows and "
+                "params, and that the domain connects them, or split the path there."
+            )
+        weights = np.ones(len(pairs))
+        weights[self.lanes] -= 1 / self.chances
+        self._stepped = np.flatnonzero(weights)
+        self._rest = pairs if len(self._stepped) == len(pairs) else pairs[self._stepped]
+        self.weights = np.concatenate([1 / self.chances, weights[self._stepped]])
+        self._watched = some.thinned(FIRST_SAMPLE)
+        self._most_strain = 3 * self._strain(kernels) + 1
+        self.freeze(1)
+
+    def _strain(self, kernels: Kernels) -> float:
+        return float(np.median(split_densities(kernels, self._watched)[1]))
+
+    def freeze(self, sets: float) -> None:
+        """Fix the noise of `terms`: at least this many sets of bridges, if they are affordable."""
+        cost = self.bridges.path_steps
+        wanted = max(sets, min(_CHEAP / cost, 16))
+        self._sets = int(max(min(wanted, self._effort / (100 * cost)), 1))
+        self._draws = self.bridges.draw(self._rng, self._sets)
+
+    def terms(self, kernels: Kernels) -> Array:
+        if self._strain(kernels) > self._most_strain:
+            # The steps are too long for these values, and would claim any density.
+            return np.full(len(self.weights), np.nan)
+        sets = self.bridges.log_densities(kernels, draws=self._draws, by_grid=True)
+        bridged = extrapolated(*scipy.special.logsumexp(sets, axis=1)) - np.log(self._sets)
+        return np.concatenate([bridged, split_densities(kernels, self._rest)[0]])
+
+    def total(
+        self,
+        variants: Sequence[Kernels],
+        contrasts: Array,
+        error: float,
+        effort: float,
+        least: float = 2,
+    ) -> Sums:
+        """`contrasts` @ the log-likelihoods at nearby `variants`, from as many sets as it takes.
+
+        Noise is averaged down to `error`, over `least` sets or more, within a share of the effort.
+        """
+        stepped = contrasts @ [split_densities(kernels, self._rest)[0] for kernels in variants]
+        chances, sampled = self.chances, self.chances < 1
+        seen = stepped[:, np.searchsorted(self._stepped, self.lanes[sampled])]
+        rest = stepped @ self.weights[len(chances) :]
+        most = max(effort * self._effort / (self.bridges.path_steps * len(variants)), 2)
+        pool, wanted = Pool(contrasts), min(max(least, self._sets, 2), most)
+        while True:
+            sets = max(min(_PATH_STEPS_AT_ONCE / self.bridges.path_steps, wanted - pool.sets), 3)
+            draws = self.bridges.draw(self._rng, int(np.ceil(sets)))
+            evaluate = functools.partial(self.bridges.log_densities, draws=draws, by_grid=True)
+            pool.add(
+                np.array([evaluate(kernels) for kernels in variants]), error * wanted * chances / 2
+            )
+            if pool.sets < wanted:
+                continue
+            bridged, variance = pool.estimate()
+            errors = (bridged[:, sampled] - seen) ** 2 - variance[:, sampled]
+            found = Sums(
+                rest + bridged @ (1 / chances),
+                np.maximum(errors @ ((1 - chances) / chances**2)[sampled], 0),
+                variance @ chances**-2.0,
+                variance @ (pool.sets / chances),
+            )
+            shortfall = found.from_noise.max() / error**2
+            if not shortfall > 1 or pool.sets >= most:
+                return found
+            wanted = min(pool.sets * min(1.1 * shortfall, 4), most)
+
+
+@np.errstate(all="ignore")
+def log_likelihood(kernels: Kernels, pairs: Pairs, seed: int) -> tuple[float, float]:
+    """The sum of the log transition densities, and its standard error."""
+    n, rng, size = len(pairs), np.random.default_rng(seed), 2.0 * FIRST_SAMPLE
+    goal = _LOG_LIKELIHOOD_ERROR**2 * max(n / 1000, 1)
+    # Errors of one sign add up over the pairs, so each must be far smaller than the noise.
+    bias = np.clip(0.3 / n, 0.01 / np.sqrt(n), 0.003)
+    while True:
+        found = Transitions(kernels, pairs, size, bias, rng, smooth=False).total(
+            [kernels], np.ones((1, 1)), np.sqrt(goal), 0.15
+        )
+        if not found.from_pairs[0] > goal:
+            return float(found.value[0]), float(np.sqrt(found.from_pairs + found.from_noise)[0])
+        size *= max(1.5 * found.from_pairs[0] / goal, 2)

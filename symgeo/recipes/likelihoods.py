@@ -1,0 +1,193 @@
+"""Programs for the likelihood of a pair of observations, and its derivatives in the parameters."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from symgeo.geometry.dynamics import Dynamics
+from symgeo.geometry.nearby import TINY, Nearby
+from symgeo.program.calculus import derivatives
+from symgeo.program.functions import less, log, maximum, sqrt, where
+from symgeo.program.graph import Tensor, ordered_nodes, tensor
+from symgeo.program.linalg import dot
+from symgeo.program.program import Inputs
+from symgeo.recipes.points import restore, survival, validity
+from symgeo.recipes.registry import Outputs, recipe
+
+
+def sensitivities(
+    process: Dynamics, free: tuple[int, ...], formula: Callable[[Dynamics], Any]
+) -> Tensor:
+    """The derivative of `formula(process)` in each free parameter. It must need no curvature."""
+
+    def at(params: Tensor) -> Any:
+        inputs: Any = lambda *_, **__: params  # noqa: E731
+        return formula(Dynamics(process.model, inputs, lambda _: None))
+
+    return derivatives(at, process.params, np.eye(len(process.params))[list(free)])
+
+
+def _drift_slopes(process: Dynamics, free: tuple[int, ...], x: Tensor, time: Any) -> Tensor:
+    """∂D/∂θ. It is that of the declared drift, because the noise has none of these parameters."""
+    slopes = sensitivities(process, free, lambda other: other.given_drift(x, time))
+    # Declared drifts are checked to be tangent, but an Itô drift has a normal part.
+    if process.model.form == "ito":
+        return tensor([process.geometry.tangent(x, slope) for slope in slopes])
+    return slopes
+
+
+@recipe
+def dependence(process: Dynamics, inputs: Inputs, free: tuple[int, ...]) -> Outputs:
+    """Whether the drift is affine in the parameters, and its information the same everywhere."""
+    x, time = inputs("x", process.geometry.size), inputs("time")
+    slopes = sensitivities(process, free, lambda other: other.given_drift(x, time))
+
+    def avoids(values: Any, variables: Any) -> float:
+        return float({term.node for term in variables}.isdisjoint(ordered_nodes(np.ravel(values))))
+
+    return {
+        "linear": avoids(slopes, process.params[list(free)]),
+        "uniform": avoids([process.geometry.whiten(x, slope) for slope in slopes], [*x, time]),
+    }
+
+
+@recipe
+def increment(process: Dynamics, inputs: Inputs) -> Outputs:
+    """Log as a white vector, and a squared angle that is small where it can be trusted."""
+    geometry = process.geometry
+    x, y = inputs("x", geometry.size), inputs("y", geometry.size)
+    return {"white": process.nearby.log(x, y), "turning": process.nearby.separation(x, y).turning}
+
+
+@recipe
+def le_jan_watanabe_increment(process: Dynamics, inputs: Inputs) -> Outputs:
+    """From Log to the increment along that connection's geodesic, plus (D − H)·h.
+
+    The connections differ by −Σ ⟨v, Vᵣ⟩ ∇ᵥVᵣ, which is (63) of Said and Manton.
+    """
+    geometry, time = process.geometry, inputs("time")
+    x, w = inputs("x", geometry.size), inputs("w", geometry.components)
+    v = geometry.unwhiten(x, w)
+    shares = process.fields(x) @ geometry.lower_index(x, v) * (1 / process.speed)
+    turned = geometry.along(lambda z: process.noise(z, shares), x, [v])[0]
+    turned = turned + geometry.connection(x, v, v)
+    excess = process.drift(x, time) - process.stratonovich_drift(x, time)
+    change = geometry.tangent(x, excess * inputs("h") - turned * 0.5)
+    return {"white": w + geometry.whiten(x, change)}
+
+
+@recipe
+def regression(
+    process: Dynamics, inputs: Inputs, free: tuple[int, ...], fields: tuple[Any, ...]
+) -> Outputs:
+    """Rows whose inner products are the terms of (26), (30), (40) and (52) of Said and Manton.
+
+    They are (w − D·h)/√h, then √h·∂D/∂θ for each parameter, then √h·K for each estimating field.
+    """
+    geometry, time, h = process.geometry, inputs("time"), inputs("h")
+    x, w = inputs("x", geometry.size), inputs("w", geometry.components)
+    root = sqrt(h / process.speed)
+    residual = (w * (1 / h) - geometry.whiten(x, process.drift(x, time))) * root
+    vectors = [*_drift_slopes(process, free, x, time)]
+    vectors += [process.evaluate(field, x, time) for field in fields]
+    return {"rows": [residual, *(geometry.whiten(x, v) * root for v in vectors)]}
+
+
+@recipe
+def normal_equations(process: Dynamics, inputs: Inputs, free: tuple[int, ...]) -> Outputs:
+    """`increment` and the upper triangle of `regression`'s inner products, in one program."""
+    step = increment(process, inputs)
+    given: Any = lambda name, *shape: step["white"] if name == "w" else inputs(name, *shape)  # noqa: E731
+    rows = regression(process, given, free, ())["rows"]
+    products = [dot(u, v) for u, v in itertools.combinations_with_replacement(rows, 2)]
+    return {"products": products, "turning": step["turning"]}
+
+
+@recipe
+def flaw(process: Dynamics, inputs: Inputs) -> Outputs:
+    """Zero for a valid point that is on the manifold to rounding, and otherwise one."""
+    x, checks = inputs("x", process.declared.size), validity(process, inputs)
+    good = where(less(0.0, checks["margin"]), where(less(0.0, checks["pivot"]), 1.0, 0.0), 0.0)
+    if process.declared.constrained:
+        good = where(less(restore(process, inputs)["moved"], 1e-24 * dot(x, x)), good, 0.0)
+    return {"flaw": where(less(checks["pivot"], 1e300), 1 - good, 1.0)}
+
+
+@recipe
+def chord(process: Dynamics, inputs: Inputs) -> Outputs:
+    """The plain step from x to y in the declared coordinates, made tangent, from any distance."""
+    geometry = process.declared
+    x, y = inputs("x", geometry.size), inputs("y", geometry.size)
+    v = Nearby(geometry).heading(x, y)[0]
+    if not geometry.constrained and geometry.size != geometry.components:
+        for _ in range(2):
+            v = v + geometry.frame.chord(geometry.frame.move(x, v), y)
+    return {"v": v}
+
+
+@recipe
+def euler_term(process: Dynamics, inputs: Inputs, free: tuple[int, ...]) -> Outputs:
+    """The log density of v ~ N(b·h, σσᵀ·h), its score, and a root of its Fisher information."""
+    declared, time, h = process.declared, inputs("time"), inputs("h")
+    x, v = inputs("x", declared.size), inputs("v", declared.components)
+
+    def mean(other: Dynamics) -> Tensor:
+        return other.declared.tangent(x, other.ito_drift(x, time))
+
+    def value(other: Dynamics) -> Any:
+        variance = other.speed * h
+        energy = other.geometry.squared_norm(x, v - mean(other) * h) / (2 * variance)
+        return other.volume_ratio(x) - energy - log(variance * math.tau) * (declared.dim / 2)
+
+    def whiten(rows: Tensor) -> Tensor:
+        return tensor([process.geometry.whiten(x, row) for row in rows])
+
+    if not free:
+        return {"value": value(process)}
+    means = whiten(sensitivities(process, free, mean)) * sqrt(h / process.speed)
+    if process.model.form == "intrinsic":
+        rates = sensitivities(process, free, lambda other: other.evaluate(other.model.scale, x))
+        scale = process.evaluate(process.model.scale, x)
+        spreads = rates[:, None] * (math.sqrt(2 * declared.dim) / scale)
+    else:
+        rates = sensitivities(process, free, lambda other: other.diffusion_matrix(x))
+        spreads = tensor([whiten(whiten(rate).T).ravel() for rate in rates]) * math.sqrt(0.5)
+    return {
+        "value": value(process),
+        "score": sensitivities(process, free, value),
+        "roots": np.concatenate([means, spreads], axis=1),
+    }
+
+
+@recipe
+def split_term(process: Dynamics, inputs: Inputs, reach: tuple[float, ...]) -> Outputs:
+    """The log density of half a flow, the short-time heat kernel, and half a flow.
+
+    Its error is of the order of `strain`, the squared product of the gap and the fastest rate.
+    """
+    geometry, curvature = process.geometry, process.curvature
+    x, y = inputs("x", geometry.size), inputs("y", geometry.size)
+    time, h = inputs("time"), inputs("h")
+    start, early = process.flow(x, time, h / 2)
+    end, late = process.flow(y, time + h, -h / 2)
+    variance = process.speed * h
+    squared, turning = process.nearby.separation(start, end)
+    scalar = (curvature.scalar(start) + curvature.scalar(end)) / 2
+    ricci = squared * scalar / geometry.dim
+    if geometry.dim > 2:
+        logs = (start, process.nearby.log(start, end)), (end, process.nearby.log(end, start))
+        ricci = sum(dot(w, curvature.white_ricci(z, w)) for z, w in logs) / 2
+    growth = (process.divergence(y, time + h) + process.divergence(end, time + h / 2)) * (h / 4)
+    value = (ricci + variance * scalar) / 12 - squared / (2 * variance) - growth
+    value += process.volume_ratio(y) - log(variance * math.tau) * (geometry.dim / 2)
+    strain = maximum(4 * maximum(early, late), (2 * growth / geometry.dim) ** 2)
+    strain += (variance * scalar / geometry.dim) ** 2 + (turning / 4) ** 2
+    if any(reach):
+        chance = survival(process, start, end, h, reach)[0]
+        value, strain = value + log(chance + TINY), strain + (1 - chance) * 2
+    return {"value": value, "strain": strain}

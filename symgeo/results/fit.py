@@ -1,0 +1,150 @@
+"""Estimated parameters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import scipy
+
+from symgeo.backends.job import Array
+from symgeo.errors import SymgeoError
+from symgeo.kernels.arrays import positive_number
+from symgeo.plots.residuals import plot_residuals
+from symgeo.results.residual_check import ResidualCheck, check_residuals
+
+
+class ByParameter(dict[Any, Any]):
+    """A dict whose keys are symbols, which their names also look up."""
+
+    def _symbol(self, key: Any) -> Any:
+        return next((s for s in self if s.name == getattr(key, "name", key)), key)
+
+    def __getitem__(self, key: Any) -> Any:
+        return super().__getitem__(self._symbol(key))
+
+    def __contains__(self, key: Any) -> bool:
+        return super().__contains__(self._symbol(key))
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return super().get(self._symbol(key), default)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Fit:
+    """What `fit` found. The log-likelihood and the residuals are computed when first asked for.
+
+    Attributes:
+        params: The estimates, by symbol or by name, in the order of `free`.
+        stderr: Their standard errors, which are infinite for those that are not identified.
+        covariance: Their covariance matrix.
+        process: The process at the estimates.
+        converged: Whether the search ended at a maximum.
+        method: The method that was used.
+        stationary: Whether the likelihood includes the first point of each path.
+        numerical_error: The Monte Carlo error of the estimates, in their standard errors.
+        at_bound: The names of the parameters whose estimates lie on a bound.
+        transitions: The number of transitions in each path.
+    """
+
+    params: ByParameter
+    stderr: ByParameter
+    covariance: Array
+    process: Any
+    converged: bool
+    method: str
+    stationary: bool
+    numerical_error: float
+    at_bound: tuple[str, ...]
+    transitions: Array
+    _evaluate: Callable[[], tuple[float, float]]
+    _standardise: Callable[[], Array]
+
+    @cached_property
+    def _likelihood(self) -> tuple[float, float]:
+        return self._evaluate()
+
+    @property
+    def log_likelihood(self) -> float:
+        """The sum of the log transition densities. With "euler" it is the pseudo-likelihood."""
+        return self._likelihood[0]
+
+    @property
+    def log_likelihood_error(self) -> float:
+        """The numerical standard error of `log_likelihood`."""
+        return self._likelihood[1]
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion, 2·(free parameters − log-likelihood). Lower is better."""
+        return 2 * (len(self.params) - self.log_likelihood)
+
+    @cached_property
+    def residuals(self) -> Array:
+        """Shape (transitions, dim), path after path: independent N(0, 1) under the model."""
+        return self._standardise()
+
+    @cached_property
+    def check(self) -> ResidualCheck:
+        """Tests of the residuals, with `.pvalue` and `.rejected`."""
+        return check_residuals(self.residuals, self.transitions)
+
+    @property
+    def unidentified(self) -> tuple[str, ...]:
+        """The names of the parameters that the data cannot identify."""
+        return tuple(symbol.name for symbol, error in self.stderr.items() if math.isinf(error))
+
+    def intervals(self, level: float = 0.95) -> ByParameter:
+        """Wald intervals. That of a positive parameter is cut off at zero."""
+        if positive_number(level, "level") >= 1:
+            raise SymgeoError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+        width, found = float(scipy.special.ndtri((1 + level) / 2)), ByParameter()
+        for (symbol, value), error in zip(self.params.items(), self.stderr.values(), strict=True):
+            least = 0.0 if symbol.is_nonnegative else -math.inf
+            found[symbol] = (max(value - width * error, least), value + width * error)
+        return found
+
+    def summary(self) -> str:
+        """A table of the estimates, with the AIC and the check of the residuals."""
+        paths = len(self.transitions)
+        width = max([9, *(len(symbol.name) for symbol in self.params)])
+        lines = [
+            f'Fit by "{self.method}" to {self.transitions.sum():,} transitions in {paths:,} '
+            f"path{'s' * (paths > 1)}{', with a stationary start' * self.stationary}",
+            f"{'parameter':<{width}} {'estimate':>12} {'std. error':>11}   95% interval",
+        ]
+        for symbol, (low, high) in self.intervals().items():
+            lines.append(
+                f"{symbol.name:<{width}} {self.params[symbol]:>12.6g} "
+                f"{self.stderr[symbol]:>11.3g}   [{low:.5g}, {high:.5g}]"
+            )
+        value = f"log-likelihood {self.log_likelihood:.2f} ± {self.log_likelihood_error:.2f}"
+        if self.method == "euler":
+            value = f"Euler log pseudo-likelihood {self.log_likelihood:.2f}"
+        lines.append(f"{value}, AIC {self.aic:.2f}")
+        notes = {
+            f"Not identified by the data: {', '.join(self.unidentified)}.": self.unidentified,
+            f"On a bound, where the intervals do not hold: {', '.join(self.at_bound)}.": (
+                self.at_bound
+            ),
+            "The search did not converge.": not self.converged,
+            'This method is biased unless the gaps are short. "bridge" is not.': (
+                self.method != "bridge"
+            ),
+        }
+        lines += [note for note, applies in notes.items() if applies]
+        return "\n".join([*lines, str(self.check)])
+
+    def plot(self, ax: Any = None) -> Any:
+        """The residuals against normal quantiles, with their autocorrelation inset."""
+        verdict = "rejected" if self.check.rejected else "consistent with the model"
+        title = f"Residuals: {verdict} (p = {self.check.pvalue:.2g})"
+        return plot_residuals(self.residuals, self.check.autocorrelation, title, ax)
+
+    def __repr__(self) -> str:
+        terms = [f"{s.name}={v:.5g} ± {self.stderr[s]:.2g}" for s, v in self.params.items()]
+        terms += [f'method="{self.method}"', *["not converged"] * (not self.converged)]
+        return f"Fit({', '.join(terms)})"
