@@ -77,6 +77,17 @@ def test_a_phase_is_found_from_the_opposite_side():
     assert abs(near.params[kappa] - 2) < 4 * near.stderr[kappa]
 
 
+def test_a_rate_that_the_gaps_hide_is_not_claimed():
+    line = sg.Euclidean(1)
+    X = sg.Diffusion(line, [-kappa * line.coords[0]], scale=sigma, params={kappa: 1, sigma: 1})
+    # Negative autocorrelation puts the maximum at an infinite rate.
+    points = np.diff(np.random.default_rng(0).standard_normal(61))
+    with pytest.warns(sg.AccuracyWarning):
+        found = fit(X, np.arange(60), points)
+    assert not found.converged
+    assert found.stderr[kappa] > found.params[kappa] / 2
+
+
 def test_several_paths_add_their_likelihoods():
     case = models.ornstein_uhlenbeck()
     times, points = zip(*(case.path(0.5, n, n, True) for n in (0, 1, 40, 90)), strict=True)
@@ -174,7 +185,7 @@ def test_residuals_are_standard_normal(name, gap):
     assert residuals.shape == (1500, X.dim)
     assert scipy.stats.kstest(residuals.ravel(), "norm").pvalue > 1e-3
     assert abs(residuals.var() - 1) < 4 * np.sqrt(2 / residuals.size)
-    assert "reject" not in found.summary()
+    assert not found.check.rejected
 
 
 def test_residuals_follow_the_exact_innovations():
@@ -222,6 +233,7 @@ def test_result_pickles_plots_and_repeats():
     found, again = fit(case.process, *path), fit(case.process, *path, workers=2)
     copy = pickle.loads(pickle.dumps(found))
     assert copy.summary() == found.summary() == again.summary()
+    assert "reject" not in found.summary()
     assert "kappa=" in repr(found)
     assert len(found.plot().lines[1].get_ydata()) == 60
     low, high = found.intervals(0.9)["mu"]

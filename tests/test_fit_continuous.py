@@ -105,6 +105,17 @@ def test_the_stationary_term(form):
     assert_is_maximum(fit(X, times, paths, stationary=True), maximise(log_likelihood, case.truth))
 
 
+def test_the_stationary_law_of_a_spiral():
+    plane = sg.Euclidean(2)
+    rates, noise = np.array([[-1, 2], [-0.5, -1.5]]), np.array([[1, 0], [0.5, 0.7]])
+    X = sg.Diffusion.ito(plane, sp.Matrix(rates) * sp.Matrix(plane.coords), noise)
+    times, points = np.array([0, 1e-3]), np.array([[0.6, -0.4], [0.61, -0.4]])
+    given, free = (fit(X, times, points, free=[], stationary=s) for s in (False, True))
+    covariance = scipy.linalg.solve_continuous_lyapunov(rates, -noise @ noise.T)
+    exact = scipy.stats.multivariate_normal(cov=covariance).logpdf(points[0])
+    assert abs(free.log_likelihood - given.log_likelihood - exact) < 0.005
+
+
 def test_the_normalising_constant_on_the_sphere():
     X = sg.Diffusion(SPHERE, potential=-kappa * POSITION[2], params={kappa: 1.5})
     times, points = np.array([0, 1e-3]), np.array([[0.6, 0, 0.8], [0.6, 0.01, 0.8]])

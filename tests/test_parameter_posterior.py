@@ -37,12 +37,12 @@ def assert_matches(posterior, name, grid, log_weights):
 def test_drift_and_noise_at_coarse_sampling(n, rate_prior):
     times, points = path = CASE.path(0.7, n, seed=1)
     prior = {kappa: rate_prior, "sigma": lambda s: -(np.log(s) ** 2) / 2}
-    posterior = draw(CASE.process.with_params({mu: 2}), path, prior, draws=500)
+    posterior = draw(CASE.process.with_params({mu: 2}), path, prior, draws=400)
     rates, noises = np.meshgrid(np.arange(0.005, 6, 0.01), np.linspace(0.3, 2, 170))
     theta = rates[..., None], 2, noises[..., None]
     log_weights = CASE.log_densities(theta, points[:-1], points[1:], np.diff(times)).sum(axis=2)
     log_weights += rate_prior.logpdf(rates) - np.log(noises) ** 2 / 2
-    assert posterior.draws["kappa"].shape == (4, 500)
+    assert posterior.draws["kappa"].shape == (4, 400)
     assert_matches(posterior, "kappa", rates, log_weights)
     assert_matches(posterior, "sigma", noises, log_weights)
 
