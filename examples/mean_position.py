@@ -42,8 +42,8 @@ def matches(header: list[str], chosen: str | None, usual: set[str]) -> list[int]
 
 def find_header(lines: list[str], lat: str | None, lon: str | None) -> tuple[int, str, list[int]]:
     """The first line that names both columns, its separator, and their positions."""
-    for number, line in enumerate(lines[:HEADER_LINES]):
-        for separator in SEPARATORS:
+    for separator in SEPARATORS:
+        for number, line in enumerate(lines[:HEADER_LINES]):
             header = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
             found = matches(header, lat, LATITUDE_NAMES), matches(header, lon, LONGITUDE_NAMES)
             below = next((line for line in lines[number + 1 : number + 4] if line.strip()), None)

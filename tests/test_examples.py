@@ -62,7 +62,9 @@ def test_axes_may_be_given_by_either_end(capsys):
     flip = np.arange(20) < 7
     run(table(np.where(flip, -lat, lat), lon + 180 * flip), "--axes")
     mean, error = printed_mean(capsys.readouterr().out)
-    assert np.linalg.norm(mean - exact_sphere_mean(sg.from_latlon(lat, lon))[0]) < 0.2 * error
+    # So tight a cluster has its centre where its vectors' sum points.
+    total = sg.from_latlon(lat, lon).sum(axis=0)
+    assert np.linalg.norm(mean - total / np.linalg.norm(total)) < 0.2 * error
 
 
 @pytest.mark.parametrize(
