@@ -52,7 +52,8 @@ def test_in_flat_space_it_is_the_sample_mean_with_its_covariance():
     assert np.allclose(found.mean, data.mean(axis=0), atol=1e-3)
     assert found.t == pytest.approx(data.var(axis=0).mean(), rel=1e-2)
     covariance = found.frame.T @ found.covariance @ found.frame
-    assert np.allclose(covariance, np.cov(data.T) / 60, rtol=0.02, atol=1e-4)
+    scale = np.outer(data.std(axis=0), data.std(axis=0)) / 60
+    assert np.allclose(covariance / scale, np.cov(data.T) / 60 / scale, rtol=0, atol=0.02)
     # Hotelling's exact region, from the inside and from the outside.
     edge = np.linalg.cholesky(covariance)[:, 0] * np.sqrt(2 * 59 / 58 * stats.f.ppf(0.9, 2, 58))
     assert found.region(0.9).contains(found.mean + np.outer([0.99, 1.01], edge)).tolist() == [

@@ -167,16 +167,22 @@ def _aim(
 
 def _linear(
     process: Dynamics, inputs: Inputs, x: Tensor, variance: Any, draws: Tensor
-) -> tuple[Tensor, Any]:
-    """Noise conditioned on the auxiliary process's density, exp(pull·x − ½ xᵀ gain x)."""
+) -> tuple[Tensor, Any, Any]:
+    """Noise conditioned on the auxiliary process's density, exp(pull·x − ½ xᵀ gain x).
+
+    Also its squared Mahalanobis length, and its mean variance.
+    """
     geometry, size = process.geometry, process.geometry.size
     plain = [geometry.tangent(x, geometry.unwhiten(x, axis)) for axis in geometry.axes]
     rates = tensor([geometry.frame.velocity(x, v) for v in plain]) * sqrt(variance)
     gain = inputs("gain", size, size)
     precision = Factored(identity(len(rates)) + rates @ gain @ rates.T)
     mean = precision.solve(rates @ (inputs("pull", size) - gain @ x))
-    spread = geometry.white_tangent(x, precision.unwhiten(draws))
-    return mean + spread, exp(-precision.log_determinant() / geometry.dim)
+    # The precision is 1 on the normals, so the tangent part of a whole draw has the right law.
+    whole = precision.unwhiten(draws)
+    spread = geometry.white_tangent(x, whole)
+    surprise = dot(draws, draws) - dot(whole - spread, whole - spread)
+    return mean + spread, surprise, exp(-precision.log_determinant() / geometry.dim)
 
 
 @recipe
@@ -186,16 +192,17 @@ def guided_step(process: Dynamics, inputs: Inputs, guide: str, reach: Reach) -> 
     x, given = inputs("x", geometry.size), inputs("draws", geometry.components)
     h, time, back = inputs("clock", 3) * inputs("t")
     variance = process.speed * h
-    draws = geometry.white_tangent(x, given)
     if guide == "linear":
-        noise, width = _linear(process, inputs, x, variance, draws)
+        noise, surprise, width = _linear(process, inputs, x, variance, given)
     else:
         pull, share = _aim(process, inputs, guide, x, variance, reach)
+        draws = geometry.white_tangent(x, given)
+        surprise = dot(draws, draws)
         noise, width = pull * (1 / sqrt(variance)) + draws * sqrt(1 - share), 1 - share
     moved, error = process.nearby.exp(x, step_vector(process, x, noise, variance))
     outputs = {
         "x": process.flow(moved, inputs("start") + time, back)[0],
-        "ratio": inputs("ratio") + (dot(noise, noise) - dot(draws, draws)) / 2,
+        "ratio": inputs("ratio") + (dot(noise, noise) - surprise) / 2,
         "width": inputs("width") * width,
         "worst": maximum(inputs("worst"), error),
         "before": x,
