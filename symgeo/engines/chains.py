@@ -97,7 +97,7 @@ class Sampler:
             )
         accepted = 0.0
         for i in progress(range(iterations), iterations, "warm-up" if adapt else "draws"):
-            step = self.step * self.rng.uniform(0.7, 1.3, chains)
+            step = self.step * self.rng.uniform(0.7, 1.3, (chains,))
             velocity = self._velocity(state)
             trial, arriving = self._glide(state, velocity + step / 2 * force, step)
             trial_value, trial_force = self._evaluate(trial)

@@ -45,6 +45,10 @@ class Frame:
         """The inverse of `move`, for y near x."""
         return y - x
 
+    def leap(self, x: Tensor, y: Tensor) -> Any:
+        """Zero, unless y is so far from x that `chord` means nothing, and may even be short."""
+        return 0.0
+
     def far_chord(self, x: Tensor, y: Tensor) -> tuple[Tensor, Any]:
         """A bounded stand-in for `chord` at any distance, with half the angle that it turns."""
         return y - x, 0.0
@@ -90,10 +94,21 @@ class GroupFrame(Frame):
         return self._apply(x, linalg.exponential(self._matrix(v), degree))
 
     @traced
-    def chord(self, x: Tensor, y: Tensor) -> Tensor:
+    def _relative(self, x: Tensor, y: Tensor) -> Tensor:
         undo = self._square(x).T if self._orthogonal else linalg.inverse(self._square(x))
-        relative = undo @ self._square(y) if self._left else self._square(y) @ undo
-        return self._dual.astype(object) @ linalg.logarithm(relative).ravel()
+        return undo @ self._square(y) if self._left else self._square(y) @ undo
+
+    @traced
+    def chord(self, x: Tensor, y: Tensor) -> Tensor:
+        return self._dual.astype(object) @ linalg.logarithm(self._relative(x, y)).ravel()
+
+    def leap(self, x: Tensor, y: Tensor) -> Any:
+        # The logarithm's quadrature has false zeros at negative eigenvalues. The trace shows them.
+        if self._orthogonal:
+            return 0.0
+        chord = self.chord(x, y)
+        series = self._order + np.trace(self._matrix(chord)) - self.turn(chord)
+        return maximum((np.trace(self._relative(x, y)) - series) ** 2 - 1, 0.0)
 
     def far_chord(self, x: Tensor, y: Tensor) -> tuple[Tensor, Any]:
         chord = self.chord(x, y)
@@ -136,6 +151,9 @@ class JoinedFrame(Frame):
 
     def chord(self, x: Tensor, y: Tensor) -> Tensor:
         return np.concatenate([f.chord(x[p], y[p]) for f, p, _ in self.parts])
+
+    def leap(self, x: Tensor, y: Tensor) -> Any:
+        return sum(f.leap(x[p], y[p]) for f, p, _ in self.parts)
 
     def far_chord(self, x: Tensor, y: Tensor) -> tuple[Tensor, Any]:
         chords, angles = zip(*(f.far_chord(x[p], y[p]) for f, p, _ in self.parts), strict=True)

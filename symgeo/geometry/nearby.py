@@ -97,7 +97,8 @@ class Nearby:
                 barrier += 1e4 * opposed**2 / (dot(here, here) * dot(there, there))
             squared *= 1 + s / 3 + barrier * (8 / 45)
             turning += 4 * s + barrier
-        return tensor([squared, turning])
+        leap = geometry.frame.leap(x, y)
+        return tensor([squared + leap, turning + 10 * leap])
 
     @traced
     def log(self, x: Tensor, y: Tensor) -> Tensor:

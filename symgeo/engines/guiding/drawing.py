@@ -55,7 +55,7 @@ class Drawer:
         flat = points.reshape(self.kernels.size, -1)
         settled = self.kernels.settle(flat)
         # A path that has lost its way has no weight, and waits where it was last seen.
-        good = self.kernels.is_valid(self.kernels.wrap(settled)).reshape(points.shape[1:])
+        good: Array = self.kernels.is_valid(self.kernels.wrap(settled)).reshape(points.shape[1:])
         good[:, 0] = True
         latest = np.maximum.accumulate(np.where(good, np.arange(good.shape[1]), 0), axis=1)
         points = np.take_along_axis(settled.reshape(points.shape), latest[None], axis=2)
