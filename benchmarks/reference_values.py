@@ -1,0 +1,10 @@
+"""The tests' independent values, for the benchmarks that check accuracy too."""
+
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parent.parent))
+
+from tests.references import DIFFUSION_MEANS, HEAT_KERNELS, on_meridian, space, sphere_density
+
+__all__ = ["DIFFUSION_MEANS", "HEAT_KERNELS", "on_meridian", "space", "sphere_density"]
