@@ -83,7 +83,7 @@ def compare_means(p, n, **options):
 
 OF_MANIFOLDS = (
     "metric inverse_metric volume_element christoffel riemann ricci scalar_curvature "
-    "laplace_beltrami_drift"
+    "projection laplace_beltrami_drift"
 )
 OF_PROCESSES = (
     "ito_drift stratonovich_drift ito_correction diffusion_matrix induced_metric intrinsic_drift "
