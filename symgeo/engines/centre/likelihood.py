@@ -131,7 +131,7 @@ class Likelihood:
         units = np.where(
             np.arange(size) < dim, spread / np.fmax(1, spread * np.sqrt(bending) / 2), 1.0
         )
-        stencil = _Stencil(np.where(np.arange(size) < dim, 1, 0.4) * self._difference, second_order)
+        stencil = _Stencil(np.full(size, self._difference), second_order)
         offsets = stencil.offsets * units[:, None]
         frame = geometry.tangent_frames(x)[0]
         starts = geometry("shift")(x=x[:, 0], w=frame @ offsets[:dim]).x
@@ -151,6 +151,8 @@ class Likelihood:
         self._efficiency = abs(np.trace(information[:dim, :dim])) / (dim * self.sample.total)
         error = float(np.linalg.norm(self._bridges.error * weights))
         products, gradient = (scores * weights) @ scores.T, scores @ weights
+        # In log t the likelihood is near a·exp(−s) + b·s, so its third derivative is about known.
+        gradient[dim:] -= np.diag(information)[dim:] * self._difference**2 / 5
         return Expansion(
             x, t, frame, units, float(totals[0]), error, gradient, information, products
         )

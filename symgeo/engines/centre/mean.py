@@ -21,6 +21,8 @@ from symgeo.results.mean import DiffusionMean
 METHODS = ("auto", "exp-ascent", "projected-ascent")
 
 _MOST_MODES, _ROUGH_POINTS = 5, 1000
+# A start whose mean squared distance is more than this many times the best one's is not climbed.
+_WORST_SPREAD = 1.75
 
 
 @np.errstate(all="ignore")
@@ -91,7 +93,8 @@ def _read_start(kernels: Kernels, start: Any) -> Array | None:
 def first_guesses(kernels: Kernels, sample: Sample, known: float | None) -> tuple[Array, Array]:
     """Centres to climb from, as columns, and a time for each."""
     x, squares = rough_centres(kernels.brownian(), sample, apart=0.4)
-    x, squares = x[:, :_MOST_MODES], squares[:_MOST_MODES]
+    rivals = np.flatnonzero(squares <= _WORST_SPREAD * squares[0])[:_MOST_MODES]
+    x, squares = x[:, rivals], squares[rivals]
     if known is None and not squares[0] > 1e-26 * (1 + np.abs(x).max()) ** 2:
         raise SymgeoError(
             "there are too few points to estimate t: it takes two distinct ones. Pass t."

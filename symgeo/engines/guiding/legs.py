@@ -70,13 +70,14 @@ def clock(grid: Array) -> Array:
     The drift's half steps are merged, so step k starts from a point that has followed the drift
     to the middle of that step.
     """
-    lengths = np.diff(grid, axis=0)
-    times = np.concatenate([grid[:-1] + lengths / 2, grid[-1:]])
-    return np.stack([lengths, times[:-1], np.diff(times, axis=0)], axis=1)
+    table = np.empty((len(grid) - 1, 3, *grid.shape[1:]))
+    table[:, 0], table[:, 1] = grid[1:] - grid[:-1], (grid[1:] + grid[:-1]) / 2
+    table[:-1, 2], table[-1, 2] = table[1:, 1] - table[:-1, 1], grid[-1] - table[-1, 1]
+    return table
 
 
 def even_grid(steps: int, columns: int) -> Array:
-    return np.repeat(np.linspace(0, 1, steps + 1)[:, None], columns, axis=1)
+    return np.repeat(np.arange(steps + 1)[:, None] / steps, columns, axis=1)
 
 
 def is_graded(kernels: Kernels) -> bool:

@@ -178,7 +178,7 @@ class Refinement:
     def _advance(self, work: _Work) -> list[int]:
         """Sample once more, and send each pair on its way. Returns those that the arc failed."""
         goal, pairs = self.goal, local_pairs(work.fine)[0]
-        tune = not work.tuned and len(work.fine) > len(np.unique(work.fine.leg))
+        tune = not work.tuned and np.bincount(work.fine.leg).max() > 1
         units = np.maximum(work.units * min(1, _UNITS_A_ROUND / work.units.sum()), 2)
         done = sample_round(self.kernels, work.fine, work.coarse, units, self.rng, detailed=tune)
         tally = work.tally + done.tally if work.tally else done.tally
@@ -225,7 +225,7 @@ class Refinement:
         biased = ~(bias - 1.5 * np.sqrt(tally.gap_variance / tally.units) <= goal.bias)
         if goal.rehearse:
             needed = np.nan_to_num(variance / goal.noise**2)
-            met = ~biased & (tally.units >= np.minimum(needed, 8 * goal.pilot))
+            met = ~biased & (tally.units >= np.minimum(needed / 8, 8 * goal.pilot))
         else:
             needed = np.nan_to_num(variance / (goal.error**2 - np.minimum(bias, goal.bias) ** 2))
             met = error <= goal.error

@@ -70,7 +70,8 @@ def weak_order(kernels: Kernels) -> int:
 
 def local_pairs(guides: Guides) -> tuple[Array, Array]:
     """The distinct pairs, and the position among them of each guide's."""
-    return np.unique(guides.pair, return_inverse=True)
+    present = np.bincount(guides.pair) > 0
+    return np.flatnonzero(present), (np.cumsum(present) - 1)[guides.pair]
 
 
 def allocate(guides: Guides, units: Array) -> tuple[Array, Array]:

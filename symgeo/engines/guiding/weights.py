@@ -27,9 +27,9 @@ class Weighed(NamedTuple):
     wild: Array  # whether a step was far too long for the shape that it met
 
 
-def _tables(guides: Guides) -> dict[str, Any]:
+def _tables(guides: Guides, clocks: Array) -> dict[str, Any]:
     tables = {
-        "clock": clock(guides.grid)[:-1],
+        "clock": clocks[:-1],
         "node": guides.nodes[:-2],
         "share": guides.share,
         "pull": guides.pull,
@@ -42,6 +42,8 @@ def _tables(guides: Guides) -> dict[str, Any]:
 
 def _rivals(guides: Guides) -> Array:
     """For each guide, itself and then the other guides of its leg, as (rivals, guides)."""
+    if np.bincount(guides.leg).max(initial=0) <= 1:
+        return np.arange(len(guides))[None]
     order = np.argsort(guides.leg, kind="stable")
     _, first, leg, counts = np.unique(guides.leg[order], True, True, True)
     turn = np.arange(counts.max())[:, None]
@@ -62,8 +64,9 @@ class Weigher:
 
     def __init__(self, guides: Guides) -> None:
         self.guides = guides
-        self._tables, self._last = _tables(guides), Indexed(clock(guides.grid)[-1])
-        self._rivals, self._kinds = _rivals(guides), np.unique(guides.kind)
+        clocks = clock(guides.grid)
+        self._tables, self._last = _tables(guides, clocks), Indexed(clocks[-1])
+        self._rivals, self._kinds = _rivals(guides), np.flatnonzero(np.bincount(guides.kind))
 
     def weigh(
         self,
