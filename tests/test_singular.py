@@ -260,6 +260,25 @@ def test_a_moebius_strip_closes_after_one_turn(interval):
     assert strip.distance([0, 0.5], [2 * np.pi, -0.2]) == pytest.approx(0.3, abs=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("low", "domain", "periods"),
+    [(0, True, None), (0, True, {phi: 2 * sp.pi}), (-np.pi, abs(phi) <= sp.pi, None)],
+)
+def test_a_moebius_angle_comes_back_in_its_interval(low, domain, periods):
+    ring = 2 + r * cos(phi / 2)
+    position = [ring * cos(phi), ring * sin(phi), r * sin(phi / 2)]
+    strip = sg.Embedding((phi, r), position, (abs(r) < 1) & domain, periods)
+    start, past = [low + 6.2, 0.3], [low + 2 * np.pi + 0.2, 0.4]
+    paths = sg.simulate(strip, start, 0.2, paths=20, rng=0, backend="numpy").points
+    assert low <= paths[..., 0].min() < low + 1 < paths[..., 0].max() < low + 2 * np.pi
+    assert np.linalg.norm(np.diff(strip.embed(paths), axis=1), axis=-1).max() < 0.3
+    assert strip.locate(strip.embed(past)) == pytest.approx([low + 0.2, -0.4])
+    assert strip.exp(past, [0, 0.1]) == pytest.approx([low + 0.2, -0.5])
+    assert strip.log(past, [low + 0.2, -0.5]) == pytest.approx([0, 0.1], abs=1e-7)
+    assert strip.transport(start, past, [0, 1])[1] == pytest.approx(1, abs=0.05)
+    assert strip.transport(start, [low + 0.2, -0.4], [0, 1])[1] == pytest.approx(-1, abs=0.05)
+
+
 def test_fields_functions_and_parameters_reach_the_regular_model():
     X = sg.Diffusion(SPHERE, potential=-a * cos(theta), params={a: 1})
     kernels, points = kernels_of(X, "numpy"), np.array([[0.7, 2.0], [2.5, 5.0]])

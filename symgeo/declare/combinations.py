@@ -31,13 +31,17 @@ class Product(Manifold):
         params: reading.Params = {}
         coords: list[sp.Symbol] = []
         parts: list[Space] = []
-        periods, moves = [], []
+        periods, moves, folds = [], [], []
         for number, factor in enumerate(self.factors, start=1):
             space, layout = factor.kernels.model.space, factor.kernels.layout
             own = (*space.coords, *factor.params)
             names = _fresh_names(own, {symbol.name for symbol in (*coords, *params)}, number)
             space = substitute(space, names)
             periods += [(len(coords) + i, *ends) for i, *ends in substitute(layout.periods, names)]
+            folds += [
+                (len(coords) + i, len(coords) + j, *rest)
+                for i, j, *rest in substitute(layout.folds, names)
+            ]
             moves += [
                 dict(zip(space.coords, s, strict=True))
                 for s in substitute(layout.symmetries, names)
@@ -51,6 +55,7 @@ class Product(Manifold):
             Arrangement.joined([layout.vectors for layout in layouts]),
             tuple(periods),
             tuple(tuple(move.get(coord, coord) for coord in coords) for move in moves),
+            tuple(folds),
         )
         super().__init__(Space(tuple(coords), factors=tuple(parts)), joined, params)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from symgeo.declare.periods import find_periods, split_domain
 from symgeo.engines.locate import locate
 from symgeo.errors import SymgeoError
 from symgeo.geometry.declarations import Space
+from symgeo.geometry.lifting import metric_of
 from symgeo.kernels.interface import kernels_of
 from symgeo.kernels.layout import Layout
 
@@ -33,21 +35,34 @@ class _InCoordinates(Manifold):
         reading.distinct_names((*symbols, *values))
         metric, embedding, domain, lengths = reading.resolve(formulas, (*symbols, *values))
         found = find_periods(symbols, embedding, values) if embedding else {}
-        found |= dict(zip(given, lengths, strict=True))
-        domain, entries = split_domain(symbols, domain, found, values)
-        symmetries: tuple[Any, ...] = ()
-        cover = embedding and found and find_half_turn(symbols, embedding, domain, found, values)
-        if cover:
-            # An interval of half the period only says where the angle lies on the image.
+        declared = found | dict(zip(given, lengths, strict=True))
+        rest, entries = split_domain(symbols, domain, declared, values)
+        layout = Layout(points, points, entries)
+        if cover := found and find_half_turn(symbols, embedding, rest, found, values):
+            # An interval or a period of half the length only says where the angle lies.
             angle, half_turn = cover
-            whole = split_domain(symbols, domain, {angle: found[angle] / 2}, values)[0]
-            if angle not in whole.free_symbols:
-                domain, symmetries = whole, (half_turn,)
+            half = declared | {angle: found[angle] / 2}
+            whole, entries = split_domain(symbols, domain, half, values)
+            turns = float((declared[angle] / half[angle]).xreplace(values))
+            if angle not in whole.free_symbols and min(abs(turns - 1), abs(turns - 2)) < 1e-3:
+                rest, layout = whole, _folded(layout, entries, symbols, angle, half_turn)
         near = None
         if len(points.shape) == 2:
             near = tuple(points.gather(np.eye(*points.shape).reshape(1, -1))[:, 0].tolist())
-        space = Space(symbols, metric, embedding, domain=domain, near=near)
-        super().__init__(space, Layout(points, points, entries, symmetries), values)
+        space = Space(symbols, metric, embedding, domain=rest, near=near)
+        super().__init__(space, layout, values)
+
+
+def _folded(layout: Layout, periods: Any, coords: Any, angle: Any, half_turn: Any) -> Layout:
+    """The layout of a double cover, from `periods` in which the angle has one sheet's length."""
+    i = coords.index(angle)
+    j = next(j for j, coord in enumerate(coords) if j != i and half_turn[j] != coord)
+    return replace(
+        layout,
+        periods=tuple((k, period * (2 if k == i else 1), low) for k, period, low in periods),
+        symmetries=(half_turn,),
+        folds=((i, j, int(half_turn[j].diff(coords[j])), half_turn[j].subs(coords[j], 0)),),
+    )
 
 
 class Chart(_InCoordinates):
@@ -96,7 +111,14 @@ class Embedding(_InCoordinates):
         size, entries = len(reading.coordinates(coords)[0]), reading.expressions(map, "map")
         if entries.size < size:
             raise SymgeoError(f"map has {entries.size} entries, fewer than the {size} coordinates.")
+        self._has_given_periods = bool(reading.mapping(periods, "periods"))
         super().__init__(coords, None, tuple(entries.ravel()), domain, periods, params)
+
+    def _validate(self) -> None:
+        super()._validate()
+        kernels = self.kernels.using("numpy")
+        if self._has_given_periods:
+            checks.check_periodic(kernels, metric_of(kernels.model.space), "the metric")
 
     def embed(self, points: Any) -> Array:
         """The ambient positions of points."""

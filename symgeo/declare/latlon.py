@@ -34,4 +34,5 @@ def to_latlon(points: Any) -> tuple[Array, Array]:
         row = arrays.describe_row("points", batch, int(rows.any(axis=1).argmin()))
         raise SymgeoError(f"{row} is zero, and so has no direction.")
     x, y, z = rows.T.reshape(3, *batch)
-    return np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))
+    lon = np.degrees(np.arctan2(y, x))
+    return np.degrees(np.arctan2(z, np.hypot(x, y))), lon + 360 * (lon == -180)

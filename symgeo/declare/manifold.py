@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from symgeo.backends.job import Array
+from symgeo.backends.parallel import Workers, generator
 from symgeo.declare import reading
 from symgeo.declare.base import Declared
 from symgeo.declare.quantity import Quantity
@@ -105,26 +106,30 @@ class Manifold(Declared):
         """The covariant Hessian ∇ᵢ∇ⱼf."""
         return self._quantity("hessian", reading.expression(f, "f"))
 
+    def _kernels(self, backend: str = "auto", workers: Workers = None, rng: Any = None) -> Kernels:
+        generator(rng)  # taken as by every engine, though geodesics are not random
+        return kernels_of(self, backend, workers)
+
     def exp(self, x: Any, v: Any, **options: Any) -> Array:
         """The end of the geodesic that leaves x with velocity v."""
-        kernels = kernels_of(self, **options)
+        kernels = self._kernels(**options)
         return geodesics.exp(kernels, x, kernels.reflect(v, x, "v"))
 
     def log(self, x: Any, y: Any, **options: Any) -> Array:
         """The velocity at x of the shortest geodesic to y, or of one of them."""
-        kernels = kernels_of(self, **options)
+        kernels = self._kernels(**options)
         return kernels.reflect(geodesics.log(kernels, x, y), x, "the log")
 
     def distance(self, x: Any, y: Any, **options: Any) -> Array:
         """The length of the shortest geodesic."""
-        return geodesics.distance(kernels_of(self, **options), x, y)
+        return geodesics.distance(self._kernels(**options), x, y)
 
     def geodesic(self, x: Any, y: Any, times: Any, **options: Any) -> Array:
         """The shortest geodesic, at x at time 0 and at y at 1, as (batch…, times, point…)."""
-        return geodesics.geodesic(kernels_of(self, **options), x, y, times)
+        return geodesics.geodesic(self._kernels(**options), x, y, times)
 
     def transport(self, x: Any, y: Any, v: Any, **options: Any) -> Array:
         """The vector v at x, carried in parallel along the shortest geodesic to y."""
-        kernels = kernels_of(self, **options)
+        kernels = self._kernels(**options)
         carried = geodesics.transport(kernels, x, y, kernels.reflect(v, x, "v"))
         return kernels.reflect(carried, y, "the transported vector")

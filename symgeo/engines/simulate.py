@@ -61,7 +61,8 @@ def simulate(
     Returns:
         Paths whose `points` have shape (batch…, paths, times, point…).
     """
-    kernels = kernels_of(X, backend, workers, regular=noise is None and bool(project))
+    project = arrays.flag(project, "project")
+    kernels = kernels_of(X, backend, workers, regular=noise is None and project)
     random = generator(rng)
     keep = arrays.choice(save, "save", ("path", "end")) == "path"
     method = _method(kernels, method, project)
@@ -75,11 +76,11 @@ def simulate(
         noise = noise.reshape(-1, *noise.shape[-2:]).transpose(1, 2, 0)
     lanes = x.shape[1] * paths
     arrays.check_memory(2.0 * lanes * kernels.size, "Simulate fewer paths at a time.")
-    stepper = Stepper(kernels, method, bool(project))
+    stepper = Stepper(kernels, method, project)
     every_step = keep and np.ndim(t) == 0
     longest = np.inf
     if steps is None and lanes:
-        stepper = Stepper(kernels, method, bool(project), _DEFAULT_STIFFNESS)
+        stepper = Stepper(kernels, method, project, _DEFAULT_STIFFNESS)
         longest = default_step(stepper, x, 0.0, report[-1])
         longest = min(longest, report[-1] / _STEPS_TO_PLOT) if every_step else longest
     grid, saved = time_grid(report, steps, longest)

@@ -40,6 +40,11 @@ class Space:
         return self.components - sum(len(part.equations) for part in self.parts)
 
     @property
+    def axes(self) -> list[Any]:
+        """The coordinate that each component of a vector moves, where it is one."""
+        return [None if p.basis else p.coords[i] for p in self.parts for i in range(p.components)]
+
+    @property
     def parts(self) -> tuple[Space, ...]:
         return self.factors or (self,)
 

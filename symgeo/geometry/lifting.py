@@ -23,11 +23,6 @@ def metric_of(part: Space) -> Rows:
     return induced_metric(part.coords, part.embedding) if part.embedding else part.metric or ()
 
 
-def _axes(space: Space) -> list[Any]:
-    """The coordinate that each component of a vector moves, where it is one."""
-    return [None if p.basis else p.coords[i] for p in space.parts for i in range(p.components)]
-
-
 def _rows(matrix: Any) -> Rows:
     return tuple(map(tuple, matrix.tolist()))
 
@@ -47,7 +42,7 @@ class Lifting:
         self.entry: Vector = ()  # the regular coordinates, from the declared ones
         self._pushes: list[Any] = []
         self._pulls: list[Any] = []
-        self._axes = _axes(declared)
+        self._axes = declared.axes
         parts = tuple(self._lift(part) for part in declared.parts)
         coords = tuple(coord for part in parts for coord in part.coords)
         self.space = Space(coords, factors=parts) if declared.factors else parts[0]
@@ -68,7 +63,7 @@ class Lifting:
 
     def slopes(self, axis: int) -> Vector:
         """The rate of one declared component along each regular coordinate."""
-        rates = dict(zip(_axes(self.space), self.pull[axis], strict=True))
+        rates = dict(zip(self.space.axes, self.pull[axis], strict=True))
         return tuple(rates.get(coord, sp.S.Zero) for coord in self.space.coords)
 
     def _plain(self, expr: Any) -> Any:

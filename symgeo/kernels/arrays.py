@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
+import math
 import numbers
 import os
+import re
+import reprlib
 from typing import Any
 
 import numpy as np
@@ -15,30 +19,50 @@ from symgeo.errors import SymgeoError, TooLargeError
 
 # Rounding to three significant digits moves a number by at most this share of it.
 PRINTED = 5.001e-3
-_DATES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
+_DURATIONS = (datetime.timedelta, np.timedelta64)
+_DATES = (datetime.date, np.datetime64, *_DURATIONS)
+_WRITTEN_DATE = re.compile(r"\s*\d{1,4}[-/]\d{1,2}\b")
 
 
 def as_floats(values: Any, name: str) -> Array:
     if isinstance(values, sp.MatrixBase) and 1 in values.shape:
         values = list(values)
-    if np.ma.isMaskedArray(values):
-        values = np.ma.filled(values.astype(np.float64), np.nan)
     try:
         array = np.asarray(values)
+        if array.dtype == object and array.size and isinstance(array.flat[0], (np.ndarray, list)):
+            array = np.asarray(array.tolist())  # a table's column, with a point in each cell
     except ValueError:
         raise SymgeoError(f"{name} has rows of different lengths.") from None
-    first = array.flat[0] if array.size else None
-    if isinstance(first, _DATES):
-        raise SymgeoError(
-            f"{name} holds dates or durations, whose unit would be a guess. Convert them, "
-            f"for example to days: ({name} - {name}.min()) / np.timedelta64(1, 'D')"
-        )
-    if array.dtype.kind in "cSU" or values is None or isinstance(first, str):
-        raise SymgeoError(f"{name} must hold real numbers, but holds {first!r}.")
-    try:
+    if np.ma.is_masked(values) and array.dtype.kind in "iuf":
+        return np.where(np.ma.getmaskarray(values), np.nan, array.astype(np.float64))
+    if array.dtype.kind in "biuf":
         return array.astype(np.float64, copy=False)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise SymgeoError(f"{name} must hold real numbers only: {error}") from None
+    floats = [_as_float(entry, name, array.shape, i) for i, entry in enumerate(array.flat)]
+    return np.array(floats, dtype=np.float64).reshape(array.shape)
+
+
+def _as_float(entry: Any, name: str, shape: tuple[int, ...], index: int) -> float:
+    if shape and (entry is None or type(entry).__name__ == "NAType"):
+        return np.nan
+    if not isinstance(entry, (str, bytes, complex, np.complexfloating, np.void, *_DATES)):
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            return float(entry)
+    days = "/ np.timedelta64(1, 'D')"
+    if isinstance(entry, _DURATIONS):
+        line = f"np.array({name}, dtype='timedelta64[us]') {days}"
+    elif isinstance(entry, _DATES):
+        line = f"(np.array({name}) - np.array({name}).min()) {days}"
+    elif hasattr(entry, "to_timestamp") or (isinstance(entry, str) and _WRITTEN_DATE.match(entry)):
+        line = f"dates = pd.to_datetime(list(map(str, {name}))); (dates - dates.min()) {days}"
+    else:
+        row = describe_row(name, shape[:1], index // math.prod(shape[1:]))
+        shown = reprlib.repr(entry.item() if isinstance(entry, np.generic) else entry)
+        hint = " Pass its .end or its .points." if hasattr(entry, "end") else ""
+        raise SymgeoError(f"{name} must hold real numbers, but {row} has {shown}.{hint}")
+    raise SymgeoError(
+        f"{name} holds dates or durations, whose unit would be a guess. Convert them, for example "
+        f"to days: {line}"
+    )
 
 
 def describe_row(name: str, batch: tuple[int, ...], lane: int) -> str:
@@ -48,13 +72,29 @@ def describe_row(name: str, batch: tuple[int, ...], lane: int) -> str:
     return f"row {index[0] if len(index) == 1 else index} of {name}"
 
 
-def as_rows(values: Any, shape: tuple[int, ...], name: str) -> tuple[Array, tuple[int, ...]]:
+def _rotations_as_matrices(values: Any, shape: tuple[int, ...], name: str) -> Any:
+    """SciPy's rotations and rigid transforms, alone or in a list or a column."""
+    listed = isinstance(values, (list, tuple)) or getattr(values, "ndim", 0) == 1
+    first = next(iter(values), None) if listed else values
+    if not type(first).__module__.startswith("scipy.spatial.transform"):
+        return values
+    if not all(hasattr(item, "as_matrix") for item in (values if listed else [values])):
+        raise SymgeoError(f"{name} must hold SciPy Rotations only, or numbers only.")
+    if first.as_matrix().shape[-2:] != shape:  # type: ignore[union-attr]
+        raise SymgeoError(
+            f"{name} is a SciPy {type(first).__name__}, but must be an array of shape {shape}. "
+            "Rotations are points of sg.SO(3), and their .as_quat() of sg.Projective(3)."
+        )
+    return [item.as_matrix() for item in values] if listed else values.as_matrix()
+
+
+def as_rows(
+    values: Any, shape: tuple[int, ...], name: str, finite: bool = True
+) -> tuple[Array, tuple[int, ...]]:
     """A batch of finite arrays of `shape` as one row each, with the shape of the batch."""
-    if hasattr(values, "as_quat"):
-        values = values.as_matrix()
-    elif isinstance(values, (list, tuple)) and values and hasattr(values[0], "as_quat"):
-        values = [rotation.as_matrix() for rotation in values]
-    array = as_floats(values, name)
+    array = as_floats(_rotations_as_matrices(values, shape, name), name)
+    if array.shape == (0,):
+        array = array.reshape(0, *shape)
     if shape == (1,) and array.shape[-1:] != (1,):
         array = array[..., None]
     batch = array.shape[: max(array.ndim - len(shape), 0)]
@@ -69,7 +109,7 @@ def as_rows(values: Any, shape: tuple[int, ...], name: str) -> tuple[Array, tupl
             f"{name} has shape {array.shape}, but must have shape (..., {wanted}).{hint}"
         )
     rows = array.reshape(-1, int(np.prod(shape)))
-    if not np.isfinite(rows).all():
+    if finite and not np.isfinite(rows).all():
         lane = int(np.isfinite(rows).all(axis=1).argmin())
         raise SymgeoError(
             f"{describe_row(name, batch, lane)} is not finite: {rows[lane]}. "
@@ -107,10 +147,20 @@ def positive_number(value: Any, name: str) -> float:
 
 
 def count(value: Any, name: str, least: int = 1) -> int:
-    whole = isinstance(value, numbers.Real) and float(value).is_integer()
-    if not whole or isinstance(value, bool) or value < least:
+    if isinstance(value, np.ndarray) and not value.ndim:
+        value = value.item()
+    real = isinstance(value, numbers.Real) and not isinstance(value, (bool, *_DURATIONS))
+    if real and abs(value) >= 2**62:
+        raise TooLargeError(f"{name} is far too large.")
+    if not real or not float(value).is_integer() or value < least:
         raise SymgeoError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
+
+
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, (int, np.bool_)) or value not in (0, 1):
+        raise SymgeoError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
 
 
 def choice(value: Any, name: str, options: tuple[str, ...]) -> str:
@@ -121,6 +171,7 @@ def choice(value: Any, name: str, options: tuple[str, ...]) -> str:
 
 def increasing(values: Any, name: str) -> Array:
     times = as_floats(values, name)
+    times = times[:, 0] if times.shape[1:] == (1,) else times
     if times.ndim != 1 or not times.size:
         raise SymgeoError(f"{name} must be a flat series of times, but has shape {times.shape}.")
     if not np.isfinite(times).all():

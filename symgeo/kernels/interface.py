@@ -157,6 +157,20 @@ class Kernels(Core):
             x[indices] = np.where(inside, x[indices], lows + np.where(turned < periods, turned, 0))
         return x
 
+    def fold(self, x: Array) -> tuple[Array, Array]:
+        """Wrapped points on the first sheet of a double cover, and the signs that vectors take."""
+        x = self.wrap(x)
+        signs = np.ones((self.components, x.shape[1] if self.layout.folds else 1))
+        for angle, other, sign, shift in self.layout.folds:
+            indices, periods, lows = self.periods
+            half = periods[indices.index(angle)] / 2
+            second, x = x[angle] >= lows[indices.index(angle)] + half, x.copy()
+            x[angle, second] -= half
+            x[other, second] = sign * x[other, second] + self.evaluate(shift, np.zeros(self.size))
+            signs[self.model.space.axes.index(self.model.space.coords[other]), second] *= sign
+            x = self.wrap(x)
+        return x, signs
+
     def unwrap(self, x: Array, near: Array) -> Array:
         """The points x, moved by whole periods to lie closest to `near`."""
         indices, periods, _ = self.periods
@@ -171,6 +185,12 @@ class Kernels(Core):
         for earlier, generator in self._fact("group", Kernels._enumerate_group):
             images.append(self.evaluate(self.layout.symmetries[generator], images[earlier]))
         return np.array(images)
+
+    def nearest_images(self, x: Array, near: Array) -> Array:
+        """The equivalent of each point, by periods and symmetries, that is closest to `near`."""
+        images = np.array([self.unwrap(image, near) for image in self.orbit(x)])
+        nearest = np.nan_to_num(((images - near) ** 2).sum(axis=1)).argmin(axis=0)
+        return images[nearest, :, np.arange(x.shape[1])].T
 
     def _enumerate_group(self) -> list[tuple[int, int]]:
         """Each element but the identity, as an earlier element followed by a generator."""
@@ -196,6 +216,7 @@ class Kernels(Core):
         With `on_edge`, points on an edge that the domain includes are moved just inside it.
         """
         x, batch = self.enter_ambient(points, name)
+        x = self.fold(x)[0] if self.layout.folds else x
         found = self("validity")(x=x)
         if on_edge and (found.margin == 0).any():
             x = step_off_closed_edges(self, x)
@@ -247,7 +268,7 @@ class Kernels(Core):
         """Columns (size, batch…) as users' points (batch…, point…)."""
         batch = x.shape[1:] if batch is None else batch
         return self.layout.points.scatter(
-            self.wrap(x.reshape(self.size, -1)).reshape(self.size, *batch)
+            self.fold(x.reshape(self.size, -1))[0].reshape(self.size, *batch)
         )
 
     def enter_vectors(
@@ -277,11 +298,18 @@ class Kernels(Core):
 
     def leave_vectors(self, v: Array, x: Array, batch: Batch) -> Array:
         """Columns of vectors at the columns x, as users' vectors (batch…, vector…)."""
+        if self.layout.folds:
+            v = v.reshape(self.components, -1) * self.fold(x.reshape(self.size, -1))[1]
         return self.layout.vectors.scatter(v.reshape(self.components, *batch))
 
     def reflect(self, vectors: Any, points: Any, name: str) -> Any:
-        """Vectors at points given past a pole, as at the same points before it, and back."""
-        return vectors
+        """Vectors at points given past a pole or a fold, as at the same points before, and back."""
+        if not self.layout.folds:
+            return vectors
+        x, v, batch = self.enter_vectors(
+            vectors, name, self.enter_ambient(points, "the base point")
+        )
+        return self.leave_vectors(v, x, batch)
 
     def enter_function(self, expr: Any) -> Any:
         """A SymPy function of the declared coordinates, in those of `model`."""

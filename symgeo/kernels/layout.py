@@ -60,6 +60,9 @@ class Layout:
     periods: tuple[tuple[int, Any, Any], ...] = ()
     # Maps of the coordinates that generate the finite group which the space is divided by.
     symmetries: tuple[tuple[Any, ...], ...] = ()
+    # (angle, other coordinate, sign, shift), where half the angle's period on is the same point
+    # with the other coordinate at sign·value + shift. Users see only the first half.
+    folds: tuple[tuple[int, int, int, Any], ...] = ()
 
     def with_symmetries(self, maps: Sequence[tuple[Any, ...]]) -> Layout:
         return replace(self, symmetries=(*self.symmetries, *maps))

@@ -43,6 +43,7 @@ class LiftedKernels(Kernels):
     def enter_ambient(self, points: Any, name: str) -> tuple[Array, Batch]:
         declared = self.declared
         given, batch = declared.enter_ambient(points, name)
+        given = declared.fold(given)[0]
         x = declared.evaluate(self._lifting.entry, given)
         natural = declared.unwrap(self.evaluate(self._lifting.exit, x), given)
         meridians = self._meridians
@@ -96,9 +97,12 @@ class LiftedKernels(Kernels):
         return x, np.einsum("ijl,jl->il", self.evaluate(self._lifting.push, x), v), batch
 
     def leave_vectors(self, v: Array, x: Array, batch: Batch) -> Array:
-        pull = self.evaluate(self._lifting.pull, x.reshape(self.size, -1))
+        pull, at = (
+            self.evaluate(formulas, x.reshape(self.size, -1))
+            for formulas in (self._lifting.pull, self._lifting.exit)
+        )
         given = np.einsum("ijl,jl->il", pull, v.reshape(self.components, -1))
-        return self.declared.leave_vectors(given, x, batch)
+        return self.declared.leave_vectors(given, at, batch)
 
     def reflect(self, vectors: Any, points: Any, name: str) -> Any:
         declared = self.declared

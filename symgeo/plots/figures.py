@@ -8,7 +8,8 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.errors import SymgeoError
-from symgeo.kernels.interface import Kernels
+from symgeo.kernels.arrays import as_floats, as_rows
+from symgeo.kernels.interface import Kernels, kernels_of
 from symgeo.plots import line, style
 from symgeo.plots.flat import ChartScene, CurveScene, ProjectedScene, Scene
 from symgeo.plots.solid import SolidScene
@@ -17,13 +18,13 @@ MAX_PATHS, MAX_DOTS = 100, 20_000
 
 
 def _kernels(process: Any) -> Kernels:
-    return process.manifold.kernels.using("numpy", 1)
+    return kernels_of(getattr(process, "manifold", process), "numpy", 1, regular=False)
 
 
 def _columns(kernels: Kernels, points: Any) -> Array:
     """Points as columns, unchecked: a path that has drifted off the manifold is worth seeing."""
-    arrangement = kernels.layout.points
-    x = arrangement.gather(np.asarray(points, dtype=float).reshape(-1, len(arrangement.entries)))
+    rows, _ = as_rows(points, kernels.point_shape, "points", finite=False)
+    x = kernels.layout.points.gather(rows)
     if not np.isfinite(x).all(axis=0).any():
         raise SymgeoError("there are no points to plot.")
     return x
@@ -56,24 +57,20 @@ def _is_line(kernels: Kernels) -> bool:
     return kernels.size == 1 and _ambient_size(kernels) < 2
 
 
-def _nearest_images(kernels: Kernels, x: Array, near: Array) -> Array:
-    """On a quotient, the point of each orbit that is closest to `near`."""
-    images = np.array([kernels.unwrap(image, near) for image in kernels.orbit(x)])
-    nearest = np.nan_to_num(((images - near) ** 2).sum(axis=1)).argmin(axis=0)
-    return images[nearest, :, np.arange(x.shape[1])].T
-
-
 @np.errstate(all="ignore")
 def paths(process: Any, times: Any, points: Any, ax: Any = None) -> Any:
     """Draw paths, with `points` of shape (batch…, paths, times, point…). Returns the axes.
 
     At most `MAX_PATHS` are drawn, chosen evenly.
     """
-    kernels, times = _kernels(process), np.asarray(times, dtype=float).ravel()
-    x = _columns(kernels, points).reshape(kernels.size, -1, len(times))
+    kernels, times = _kernels(process), as_floats(times, "times").ravel()
+    x = _columns(kernels, points)
+    if not times.size or x.shape[1] % len(times):
+        raise SymgeoError(f"{x.shape[1]} points do not make paths at {len(times)} times.")
+    x = x.reshape(kernels.size, -1, len(times))
     x = x[:, np.linspace(0, x.shape[1] - 1, min(x.shape[1], MAX_PATHS)).astype(int)]
     for step in range(1, len(times) if kernels.layout.symmetries else 0):
-        x[:, :, step] = _nearest_images(kernels, x[:, :, step], x[:, :, step - 1])
+        x[:, :, step] = kernels.nearest_images(x[:, :, step], x[:, :, step - 1])
     count = x.shape[1]
     colours = [f"C{i}" if count <= 10 else style.DATA for i in range(count)]
     pen = {"linewidth": 1.0, "alpha": 0.9} if count <= 10 else {"linewidth": 0.6, "alpha": 0.45}
@@ -101,9 +98,9 @@ def field(process: Any, points: Any, values: Any, label: str, ax: Any = None) ->
     from matplotlib.cm import ScalarMappable
     from matplotlib.colors import Normalize
 
-    kernels, label, values = _kernels(process), style.plain(label), np.asarray(values, dtype=float)
+    kernels, label, values = _kernels(process), style.plain(label), as_floats(values, "values")
     x, values = _columns(kernels, points), values.ravel()
-    if x.shape[1] == 1:
+    if x.shape[1] == 1 and values.size:
         x = x.repeat(values.size, axis=1)
     if x.shape[1] != values.size:
         raise SymgeoError(f"there are {values.size} values for {x.shape[1]} points.")
@@ -113,7 +110,7 @@ def field(process: Any, points: Any, values: Any, label: str, ax: Any = None) ->
         images = kernels.orbit(x)
         x, values = np.hstack(list(images)), np.tile(values, len(images))
     else:
-        x = _nearest_images(kernels, x, peak)
+        x = kernels.nearest_images(x, peak)
     if _is_line(kernels):
         return line.field(kernels, x, values, label, ax)
     # A few values far out in a tail should not use up the colours.
@@ -145,8 +142,10 @@ def centre(process: Any, data: Any, mean: Any, outline: Any = None, ax: Any = No
     """
     kernels = _kernels(process)
     middle, x = _columns(kernels, mean), _columns(kernels, data)
-    x = _nearest_images(kernels, x[:, :: 1 + x.shape[1] // MAX_DOTS], middle)
-    rim = None if outline is None else _nearest_images(kernels, _columns(kernels, outline), middle)
+    if middle.shape[1] != 1:
+        raise SymgeoError(f"mean must be one point, but has {middle.shape[1]}.")
+    x = kernels.nearest_images(x[:, :: 1 + x.shape[1] // MAX_DOTS], middle)
+    rim = None if outline is None else kernels.nearest_images(_columns(kernels, outline), middle)
     if _is_line(kernels):
         return line.centre(kernels, x, middle, rim, ax)
     everything = np.hstack([middle, x] if rim is None else [middle, x, rim])

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from symgeo.errors import SymgeoError
+from symgeo.kernels.arrays import as_floats
 from symgeo.plots import style
 
 _MAX_PANELS = 12
@@ -24,9 +26,13 @@ def traces(draws: Mapping[Any, Any], ax: Any = None) -> Any:
     """
     import matplotlib.pyplot as plt
 
+    if not isinstance(draws, Mapping) or not draws:
+        raise SymgeoError("draws must be a dict of arrays, as a posterior's .draws is.")
     series = []
     for name, values in draws.items():
-        array = np.asarray(values, dtype=float)
+        array = as_floats(values, f"the draws of {name}")
+        if array.ndim < 2 or not array.size:
+            raise SymgeoError(f"the draws of {name} have shape {array.shape}, not (chains, draws).")
         for index in np.ndindex(array.shape[2:]):
             label = f"{name}{list(index) if index else ''}"
             series.append((style.plain(label), array[:, :, *index]))

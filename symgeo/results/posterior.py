@@ -68,10 +68,21 @@ class Posterior:
             f"ESS ≥ {min(self.ess.values()):.0f}, R-hat ≤ {max(self.rhat.values()):.3f})"
         )
 
+    def _continuous(self) -> dict[str, Array]:
+        """The draws, without the jump that an angle makes at the end of its interval."""
+        kernels = self.process.kernels.using("numpy", 1)
+        draws = self.draws.get("mean", np.zeros(()))
+        if draws.ndim < 3:  # a parameter may have that name too
+            return self.draws
+        x = kernels.layout.points.gather(draws.reshape(-1, len(kernels.layout.points.entries)))
+        middle = np.median(kernels.nearest_images(x, x[:, :1]), axis=1, keepdims=True)
+        x = kernels.nearest_images(x, kernels.fold(middle)[0])
+        return self.draws | {"mean": kernels.layout.points.scatter(x).reshape(draws.shape)}
+
     def summary(self) -> str:
-        """A table with a row for each number."""
+        """A table with a row for each number. Angles are taken on the side of their centre."""
         lines = [f"{'':14}{'mean':>12}{'sd':>12}{'2.5%':>12}{'97.5%':>12}{'ESS':>8}{'R-hat':>8}"]
-        for name, values in self.draws.items():
+        for name, values in self._continuous().items():
             for index in np.ndindex(values.shape[2:]):
                 series = values[(..., *index)].ravel()
                 numbers = series.mean(), series.std(), *np.quantile(series, [0.025, 0.975])
@@ -82,7 +93,7 @@ class Posterior:
 
     def plot(self, ax: Any = None) -> Any:
         """The chains' traces."""
-        return plots.traces(self.draws, ax)
+        return plots.traces(self._continuous(), ax)
 
     def to_arviz(self) -> Any:
         """The draws as ArviZ's data tree."""
