@@ -54,8 +54,8 @@ class Posterior:
         unmixed = [name for name, value in rhat.items() if not value < _WORST_RHAT]
         if unmixed:
             warnings.warn(
-                f"the chains disagree about {', '.join(unmixed)} (R-hat is {rhat[unmixed[0]]:.3g}). "
-                "Take more draws and a longer warm-up.",
+                f"the chains disagree about {', '.join(unmixed)} "
+                f"(R-hat is {rhat[unmixed[0]]:.3g}). Take more draws and a longer warm-up.",
                 AccuracyWarning,
                 stacklevel=3,
             )
