@@ -149,11 +149,19 @@ def log_densities(
             improve(lambda i: spectral.log_density(kernels, x[:, i], y[:, i], t[i], tol, budget))
 
     if method == "auto" and kernels.dim <= 2:
-        by_eigenfunctions(_SECONDS_A_PAIR * (0.01 / tol) ** 2)
+        by_eigenfunctions(
+            _SECONDS_A_PAIR * (0.01 / tol) ** 2 + _seconds_to_compile(kernels) / max(len(t), 1)
+        )
         by_bridges(thrifty=True)
         by_eigenfunctions(effort * _SECONDS_A_STEP)
     by_bridges(thrifty=False)
     return value, error
+
+
+def _seconds_to_compile(kernels: Kernels) -> float:
+    """A first call's wait for the kernels of bridges, where they are large enough for it to count."""
+    operations = kernels("roughness").program.operations if kernels.model.has_own_metric else 0
+    return operations / 1000 if operations > 2000 else 0.0
 
 
 def spectral_pays(

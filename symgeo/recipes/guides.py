@@ -227,23 +227,28 @@ def guide_density(process: Dynamics, inputs: Inputs, guide: str, reach: Reach) -
 
 
 @recipe
+def divergence(process: Dynamics, inputs: Inputs) -> Outputs:
+    return {"value": process.divergence(inputs("x", process.geometry.size), inputs("time"))}
+
+
+@recipe
 def arrival(process: Dynamics, inputs: Inputs, reach: Reach) -> Outputs:
-    """The log density of the last step, from the short-time expansion of the heat kernel."""
-    geometry, curvature = process.geometry, process.curvature
-    x, y = inputs("x", geometry.size), inputs("y", geometry.size)
-    h, time, back = inputs("clock", 3) * inputs("t")
-    variance, time = process.speed * h, inputs("start") + time
-    before = process.flow(y, time + back, -back)[0]
-    squared, turning = process.nearby.separation(x, before)
+    """The log density of a last step without drift, from the short-time heat kernel.
+
+    It lands on `before`, which the drift then carries to y.
+    """
+    geometry, curvature, h = process.geometry, process.curvature, inputs("h")
+    x, before = inputs("x", geometry.size), inputs("before", geometry.size)
+    variance = process.speed * h
+    squared = process.nearby.separation(x, before).squared
     chord = geometry.frame.chord(x, before)
     value = -geometry.dim / 2 * log(2 * math.pi * variance) - squared / (2 * variance)
     for end in (x, before):
         w = with_length(geometry.whiten(end, geometry.tangent(end, chord)), squared)
         value += (dot(w, curvature.white_ricci(end, w)) + variance * curvature.scalar(end)) / 24
-    value -= back * (process.divergence(before, time) + process.divergence(y, time + back)) / 2
     if any(reach):
         value += log(survival(process, x, before, h, reach)[0])
-    return {"value": value + process.volume_ratio(y), "turning": turning}
+    return {"value": value + process.volume_ratio(inputs("y", geometry.size))}
 
 
 @recipe

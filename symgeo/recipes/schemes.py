@@ -153,11 +153,9 @@ def passage(process: Dynamics, inputs: Inputs, reach: tuple[float, ...]) -> Outp
 
 @recipe
 def flow(process: Dynamics, inputs: Inputs) -> Outputs:
-    """Follow the intrinsic drift, and add up its divergence."""
+    """Follow the intrinsic drift."""
     x, time, duration = inputs("x", process.geometry.size), inputs("time"), inputs("duration")
-    end = process.flow(x, time, duration)[0]
-    growth = (process.divergence(x, time) + process.divergence(end, time + duration)) / 2
-    return {"x": end, "time": time + duration, "growth": inputs("growth") + growth * duration}
+    return {"x": process.flow(x, time, duration)[0], "time": time + duration}
 
 
 def _two_thirds(squared: Any) -> Any:

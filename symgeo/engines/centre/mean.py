@@ -109,7 +109,7 @@ def first_guesses(kernels: Kernels, sample: Sample, known: float | None) -> tupl
         scalar = kernels("roughness")(x=x, w=np.ones(kernels.components)).scalar
         times *= np.clip(1 + scalar * kernels.speed * times / (6 * kernels.dim), 0.7, 1.5)
     if kernels.has_drift:
-        back = kernels("flow").scan(16, x=x, time=times, duration=-times / 16, growth=0).x
+        back = kernels("flow").scan(16, x=x, time=times, duration=-times / 16).x
         x = np.where(kernels.is_valid(back), back, x)
     return x, times
 

@@ -70,7 +70,7 @@ def first_node(kernels: Kernels, x: Array, start: Array, half_step: Array) -> Ar
     """Where the drift has taken x by the middle of the first step."""
     if not kernels.has_drift:
         return x
-    return kernels("flow")(x=x, time=start, duration=half_step, growth=0).x
+    return kernels("flow")(x=x, time=start, duration=half_step).x
 
 
 def node_times(kernels: Kernels, grid: Array) -> Array:

@@ -47,7 +47,6 @@ def route_guides(kernels: Kernels, routes: Routes, mix: Array) -> Guides:
             x=lanes(routes.nodes[1:-1]),
             time=(routes.start + time + back).ravel(),
             duration=-back.ravel(),
-            growth=0,
         ).x
         white = np.nan_to_num(kernels("short_log")(x=lanes(routes.nodes[:-2]), y=ahead).white)
         gain = -even_shares(routes.grid)[:, None, None] * np.eye(kernels.components)[..., None]

@@ -186,15 +186,13 @@ def flow_back(kernels: Kernels, legs: Legs, grid: Array) -> tuple[Array, Array]:
         return np.repeat(legs.y[None], steps + 1, axis=0), np.zeros(grid.shape)
     durations = -clock(grid)[::-1, 2] * legs.t
     flowed = kernels("flow").scan(
-        steps,
-        record=("x", "growth"),
-        x=legs.y,
-        time=legs.start + legs.t,
-        duration=durations,
-        growth=0,
+        steps, record=("x",), x=legs.y, time=legs.start + legs.t, duration=durations
     )
     nodes = np.concatenate([flowed.history.x[::-1], legs.y[None]])
-    return nodes, np.concatenate([flowed.history.growth[::-1], np.zeros((1, len(legs)))])
+    times = legs.start + legs.t * node_times(kernels, grid)
+    rates = kernels("divergence")(x=lanes(nodes), time=times.ravel()).value.reshape(grid.shape)
+    growth = np.cumsum((rates[1:] + rates[:-1])[::-1] / 2 * durations, axis=0)[::-1]
+    return nodes, np.concatenate([growth, np.zeros((1, len(legs)))])
 
 
 def _along_drift(kernels: Kernels, legs: Legs, steps: int) -> Paths:
@@ -202,12 +200,10 @@ def _along_drift(kernels: Kernels, legs: Legs, steps: int) -> Paths:
     grid = working_grid(kernels, steps, len(legs))
     aims = flow_back(kernels, legs, grid)[0]
     h, time, back = clock(grid).transpose(1, 0, 2)
-    x = kernels("flow")(x=legs.x, time=legs.start, duration=legs.t * h[0] / 2, growth=0).x
+    x = kernels("flow")(x=legs.x, time=legs.start, duration=legs.t * h[0] / 2).x
     nodes, still = [x], np.zeros(kernels.components)
     for k in range(steps - 1):
         x = kernels("walk")(x=x, aim=aims[k], w=still, share=h[k] / (1 - grid[k]), stride=0).x
-        x = kernels("flow")(
-            x=x, time=legs.start + legs.t * time[k], duration=legs.t * back[k], growth=0
-        ).x
+        x = kernels("flow")(x=x, time=legs.start + legs.t * time[k], duration=legs.t * back[k]).x
         nodes.append(x)
     return legs.as_a(Paths, grid=grid, nodes=np.array([*nodes, legs.y]))

@@ -65,7 +65,7 @@ class Weigher:
     def __init__(self, guides: Guides) -> None:
         self.guides = guides
         clocks = clock(guides.grid)
-        self._tables, self._last = _tables(guides, clocks), Indexed(clocks[-1])
+        self._tables, self._last = _tables(guides, clocks), clocks[-1]
         self._rivals, self._kinds = _rivals(guides), np.flatnonzero(np.bincount(guides.kind))
 
     def weigh(
@@ -84,14 +84,11 @@ class Weigher:
         guides = self.guides
         t = guides.t[columns] if t is None else t
         x = guides.x[:, columns] if x is None else x
-        x = first_node(kernels, x, guides.start[columns], t * guides.grid[1, columns] / 2)
+        x, before, target = self._ends(kernels, columns, x, t)
         rivals = self._rivals[:, columns]
         record = ("before", "noise") if len(rivals) > 1 else ("before",) if keep else ()
         ratios = np.where(rivals >= 0, 0.0, -np.inf)
-        target, nodes = (
-            np.zeros(len(columns)),
-            np.empty((guides.steps - 1, *x.shape) if keep else 0),
-        )
+        nodes = np.empty((guides.steps - 1, *x.shape) if keep else 0)
         x, wild = np.array(x), np.zeros(len(columns), dtype=bool)
         for kind in self._kinds if guides.steps > 1 else ():
             own = self._lanes(columns, kind)
@@ -112,25 +109,17 @@ class Weigher:
             x[:, own], wild[own] = run.x, run.worst > _WILD
             ratios[0, own] = _log_ratio(kernels, run)
             if kernels.has_edges:
-                target[own] = np.log(run.alive)
+                target[own] += np.log(run.alive)
             if keep:
                 nodes[..., own] = np.concatenate([run.history.before[1:], run.x[None]])
             for rank in range(1, len(rivals)):
                 ratios[rank, own] += self._score(
                     kernels, run.history, rivals[rank, own], t[own], repeats
                 )
+        landing = {"before": before, "y": self._tables["y"], "h": t * self._last[0, columns]}
         target += (
             kernels("arrival", kernels.reach)
-            .scan(
-                1,
-                columns=columns,
-                repeats=repeats,
-                x=x,
-                t=t,
-                y=self._tables["y"],
-                clock=self._last,
-                start=self._tables["start"],
-            )
+            .scan(1, columns=columns, repeats=repeats, x=x, **landing)
             .value
         )
         ratios -= target
@@ -142,6 +131,27 @@ class Weigher:
         return Weighed(
             np.where(log_weights < np.inf, log_weights, -np.inf), ratios, rivals, nodes, wild
         )
+
+    def _ends(
+        self, kernels: Kernels, columns: Array, x: Array, t: Array
+    ) -> tuple[Array, Any, Array]:
+        """Where the first step starts and the last one lands, and the log Jacobian from there to y.
+
+        Neighbouring lanes mostly share these, so they are found once for each run of lanes.
+        """
+        if not kernels.has_drift:
+            return x, self._tables["y"], np.zeros(len(columns))
+        new = np.ones(len(columns), dtype=bool)
+        new[1:] = (
+            (columns[1:] != columns[:-1]) | (t[1:] != t[:-1]) | (x[:, 1:] != x[:, :-1]).any(axis=0)
+        )
+        guides, run, columns, t = self.guides, np.cumsum(new) - 1, columns[new], t[new]
+        start, y, back = guides.start[columns], guides.y[:, columns], t * self._last[2, columns]
+        x = first_node(kernels, x[:, new], start, t * guides.grid[1, columns] / 2)
+        before = kernels("flow")(x=y, time=start + t, duration=-back)
+        ends = {"x": np.hstack([y, before.x]), "time": np.append(start + t, before.time)}
+        growth = kernels("divergence")(**ends).value.reshape(2, -1).mean(axis=0) * back
+        return x[:, run], before.x[:, run], -growth[run]
 
     def _lanes(self, columns: Array, kind: int) -> slice | Array:
         """The lanes whose guide is of this kind: as a slice if they are adjacent, to save copies."""
@@ -177,7 +187,7 @@ class Weigher:
         if kernels.has_drift and nodes.size:
             h, time, _ = clock(guides.grid[:, columns])[1:].transpose(1, 0, 2) * guides.t[columns]
             back = {"time": (guides.start[columns] + time).ravel(), "duration": -h.ravel() / 2}
-            nodes = stacked(kernels("flow")(x=lanes(nodes), growth=0, **back).x, len(columns))
+            nodes = stacked(kernels("flow")(x=lanes(nodes), **back).x, len(columns))
         ends = guides.x[None, :, columns], guides.y[None, :, columns]
         return np.concatenate([ends[0], nodes, ends[1]]).transpose(1, 2, 0)
 
