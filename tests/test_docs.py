@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import symgeo as sg
+
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 PAGES = [
@@ -28,3 +30,13 @@ def test_the_examples_run_without_warnings(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = compile(script(page.read_text(encoding="utf-8")), str(page), "exec")
     exec(code, {"__name__": "__main__"})
+
+
+def test_the_reference_lists_every_public_name_and_result():
+    page = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    listed = set(re.findall(r"^::: symgeo\.(\S+)$", page, re.MULTILINE))
+    names = set(sg.__all__) - {"plots"} | {f"plots.{name}" for name in sg.plots.__all__}
+    for path in (ROOT / "symgeo" / "results").glob("*.py"):
+        classes = re.findall(r"^class ([A-Z]\w*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+        names |= {f"results.{path.stem}.{name}" for name in classes}
+    assert listed == names
