@@ -7,6 +7,7 @@ import pytest
 import sympy as sp
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
 from sympy import cos, pi, sin, sqrt
 
 import symgeo as sg
@@ -195,8 +196,36 @@ def test_products_and_quotients_lift():
 
 
 def test_coordinates_that_no_lift_serves_still_simulate():
+    unrolled = sg.Chart((x, phi), sp.eye(2) / sp.cosh(x) ** 2)
+    assert_mean(np.tanh(ends(unrolled, [1, 0], 0.3, 2000)[:, 0]), np.tanh(1) * np.exp(-0.3))
+
+
+def test_mercators_chart_is_the_sphere():
     mercator = sg.Chart((x, phi), sp.eye(2) / sp.cosh(x) ** 2, periods={phi: 2 * pi})
-    assert_mean(np.tanh(ends(mercator, [1, 0], 0.3, 2000)[:, 0]), np.tanh(1) * np.exp(-0.3))
+    assert_mean(np.tanh(ends(mercator, [1, 0], 0.3)[:, 0]), np.tanh(1) * np.exp(-0.3))
+    over_the_pole = mercator.distance([1.5, 0], [1.5, np.pi])
+    assert over_the_pole == pytest.approx(2 * np.arccos(np.tanh(1.5)))
+    plane = sg.Chart((x, phi), sp.eye(2) * sp.exp(2 * x), periods={phi: 2 * pi})
+    assert plane.distance([0, 0], [np.log(2), np.pi]) == pytest.approx(3)
+
+
+@pytest.mark.parametrize(
+    ("axes", "wave", "lock"), [("ZXZ", cos, 0), ("ZYX", lambda t: -sin(t), np.pi / 2)]
+)
+def test_euler_angles_are_the_rotation_group(axes, wave, lock):
+    M = sg.Chart((phi, theta, chi), [[1, 0, wave(theta)], [0, 1, 0], [wave(theta), 0, 1]])
+    start = [0.3, lock, 1]
+    end = ends(M, start, 0.5)
+    turns = Rotation.from_euler(axes, start).inv() * Rotation.from_euler(axes, end)
+    assert_mean(np.trace(turns.as_matrix(), axis1=1, axis2=2), 3 * np.exp(-0.5))
+    assert M.distance(start, end[:5]) == pytest.approx(turns[:5].magnitude())
+    assert M.exp(end[0], M.log(end[0], end[1:4])) == pytest.approx(end[1:4])
+    found = sg.log_density(M, start, end[:3], 0.5, rng=0, backend="numpy")
+    # The heat kernel of SO(3), as a sum over its characters.
+    degree, angles = np.arange(30)[:, None], turns[:3].magnitude()
+    characters = np.sin((degree + 0.5) * angles) / np.sin(angles / 2)
+    exact = ((2 * degree + 1) * np.exp(-degree * (degree + 1) / 4) * characters).sum(axis=0)
+    assert (np.abs(found.value - np.log(exact / (8 * np.pi**2))) < 4 * found.error).all()
 
 
 def test_points_past_a_pole_are_refused_where_they_mean_something_else():

@@ -37,6 +37,17 @@ class Lifting:
         self.patches = [patch_for(system, number) for number, system in enumerate(systems)]
         self._rewriter, self._dropped = Rewriter(self.patches), dropped
         self._angle = {q: a for p in self.patches for q, a in zip(p.old, p.angles, strict=True)}
+        self._turning: dict[Any, dict[Any, Any]] = {}  # of the standard angles, in each coordinate
+        for patch in self.patches:
+            slopes = sp.Matrix(patch.declared).jacobian(patch.angles)
+            if slopes.is_diagonal():
+                slopes = sp.diag(*(1 / rate for rate in slopes.diagonal()))
+            else:
+                slopes = slopes.inv()
+            for q, column in zip(patch.old, slopes.T.tolist(), strict=True):
+                self._turning[q] = {
+                    a: s for a, s in zip(patch.angles, column, strict=True) if s != 0
+                }
         self._stretch: dict[Any, Any] = {}
         self._unstretch: dict[Any, Any] = {}
         self.entry: Vector = ()  # the regular coordinates, from the declared ones
@@ -60,6 +71,11 @@ class Lifting:
         """Each component of a vector that a pole mirrors, with its coordinate."""
         mirrored = {coord for patch in self.patches for coord in patch.meridians}
         return [(i, coord) for i, coord in enumerate(self._axes) if coord in mirrored]
+
+    def symmetries(self) -> list[Vector]:
+        """The maps of the regular coordinates that leave the declared ones as they are."""
+        flipped = [patch.new for patch in self.patches if patch.antipodal]
+        return [tuple(-c if c in new else c for c in self.space.coords) for new in flipped]
 
     def slopes(self, axis: int) -> Vector:
         """The rate of one declared component along each regular coordinate."""
@@ -108,7 +124,8 @@ class Lifting:
         return self._rewriter.standard[coord].diff(self._angle[coord])
 
     def _along(self, matrix: Any, coord: Any) -> Any:
-        return matrix.diff(self._angle[coord]) / self._rate(coord)
+        terms = [matrix.diff(angle) * slope for angle, slope in self._turning[coord].items()]
+        return sum(terms[1:], terms[0])
 
     def _lift(self, part: Space) -> Space:
         patches = [patch for patch in self.patches if patch.old[0] in part.coords]
@@ -121,13 +138,14 @@ class Lifting:
         coords = (*kept, *(symbol for patch in patches for symbol in patch.new))
         position = sp.Matrix([*kept, *(entry for patch in patches for entry in patch.position)])
         entry = sp.Matrix([*kept, *(entry for patch in patches for entry in patch.entry)])
-        lengths = {q: n for p in patches for q, n in zip(p.old, p.lengths, strict=True)}
+        lengths = {a: n for p in patches for a, n in zip(p.angles, p.lengths, strict=True)}
+        lengths |= dict.fromkeys(kept, sp.S.One)
         columns = [position.diff(q) if q in kept else self._along(position, q) for q in part.coords]
         push = sp.Matrix.hstack(*columns)
-        pull = sp.diag(
-            *(1 if q in kept else (self._rate(q) / lengths[q]) ** 2 for q in part.coords)
+        rates = sp.Matrix(part.coords).xreplace(self._rewriter.standard).jacobian(list(lengths))
+        pull = (
+            rates * sp.diag(*(n**-2 for n in lengths.values())) * position.jacobian(list(lengths)).T
         )
-        pull = pull * push.T
         declared = sp.Matrix(metric_of(part)).xreplace(self._rewriter.standard)
         metric, embedding = _constant_metric(declared, push, patches, kept), None
         if metric is None:

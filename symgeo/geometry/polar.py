@@ -26,6 +26,8 @@ class Meridian:
     # A height, as on Archimedes' sphere, grows like the square of the distance from the pole.
     height: bool = False
     unit: float = 1.0  # the distance over which the metric changes, where there is no `end`
+    # Mercator's coordinate puts its poles infinitely far off, and nears them e-fold in this much.
+    folding: Any = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Join:
     azimuths: tuple[sp.Symbol, ...]
     periods: Vector
     meridian: Meridian
+    # Euler's angles are the sum of two such azimuths and, times this sign, their difference.
+    euler: int = 0
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,7 @@ class Patch:
     poles: list[dict[Any, Any]]
     meridians: Vector = ()  # those of `old` that run between poles
     heights: Vector = ()
+    antipodal: bool = False  # whether `new` and its negative are one point
     unit: float = 1.0
 
     def __init__(self, old: tuple[sp.Symbol, ...], closed: bool, number: int) -> None:
@@ -126,7 +131,8 @@ class PolarPatch(Patch):
         self.radii = dict(reversed(squares.items()))
         if self.closed:
             self.radii[radii[-1]] = sp.S.One
-        self.middle, self.meridians = dict.fromkeys(self.angles, sp.pi / 2), old[1:]
+        self.middle = dict.fromkeys(self.angles, sp.pi / 2)
+        self.meridians = tuple(m.coord for m in nest.meridians if m.folding is None)
         origin = dict.fromkeys(new, sp.S.Zero)
         self.poles = [origin | {axis: sp.S(sign)} for axis in new[2:] for sign in (1, -1)]
         self.poles += [] if self.closed else [origin]
@@ -138,6 +144,9 @@ class PolarPatch(Patch):
         given = sp.sqrt(sp.Max(offset, 0)) if meridian.height else offset
         self.declared.append(meridian.start + meridian.direction * angle ** (1 + meridian.height))
         self.algebraic[angle] = radius
+        if meridian.folding is not None:
+            self.declared[-1] = meridian.direction * meridian.folding * sp.log(angle)
+            return self._scale(angle, sp.exp(offset / meridian.folding))
         self._scale(angle, given + _HAIR * meridian.unit)
 
     def _add_colatitude(self, meridian: Meridian, inner: Any, axis: Any, outer: Any) -> None:
@@ -145,8 +154,13 @@ class PolarPatch(Patch):
         share = (meridian.coord - meridian.start) / span
         sine, cosine = sp.sin(sp.pi * share), sp.cos(sp.pi * share)
         self.declared.append(meridian.start + span * angle / sp.pi)
-        if meridian.height:
-            sine, cosine = 2 * sp.sqrt(sp.Max(share * (1 - share), 0)), 1 - 2 * share
+        sine += _HAIR
+        if meridian.folding is not None:
+            given = meridian.coord / meridian.folding
+            sine, cosine = 1 / sp.cosh(given), sp.tanh(given)
+            self.declared[-1] = meridian.folding * sp.asinh(sp.cos(angle) / sp.sin(angle))
+        elif meridian.height:
+            sine, cosine = _HAIR + 2 * sp.sqrt(sp.Max(share * (1 - share), 0)), 1 - 2 * share
             self.declared[-1] = sp.expand(meridian.start + span * (1 - sp.cos(angle)) / 2)
             self.heights += (angle,)
         self.algebraic |= {
@@ -154,7 +168,7 @@ class PolarPatch(Patch):
             sp.cos(angle): axis / outer,
             angle: sp.atan2(inner, axis, evaluate=False),
         }
-        self._scale(sp.sin(angle), sine + _HAIR)
+        self._scale(sp.sin(angle), sine)
         self.position.append(sp.cos(angle))
         self.entry.append(cosine)
 
@@ -174,19 +188,19 @@ class JoinPatch(Patch):
         self.algebraic = {angle: sp.atan2(*radii, evaluate=False)}
         self.radii = {whole: sp.S.One}
         self.general = {whole: sp.sqrt(squared_length(self.new))}
+        rates = sp.diag(*(2 * sp.pi / period for period in join.periods))
+        if join.euler:
+            rates, self.antipodal = sp.Matrix([[1, -join.euler], [1, join.euler]]) * rates / 2, True
+        self.declared += list(rates.inv() * sp.Matrix(self.angles[:2]))
+        turns = rates * sp.Matrix(join.azimuths)
         for i, wave in enumerate((sp.sin, sp.cos)):
-            turn, plane, rate = (
-                self.angles[i],
-                self.new[2 * i : 2 * i + 2],
-                2 * sp.pi / join.periods[i],
-            )
-            self.declared.append(turn / rate)
+            turn, plane = self.angles[i], self.new[2 * i : 2 * i + 2]
             self.lengths.append(wave(angle))
             self.algebraic[wave(angle)] = radii[i] / whole
             self.algebraic[turn] = sp.atan2(plane[1], plane[0], evaluate=False)
             for part, coordinate in zip((sp.cos, sp.sin), plane, strict=True):
                 self.position.append(wave(angle) * part(turn))
-                self.entry.append((wave(given) + _HAIR) * part(rate * join.azimuths[i]))
+                self.entry.append((wave(given) + _HAIR) * part(turns[i]))
                 self.algebraic[part(turn)] = coordinate / radii[i]
             self.radii[radii[i]] = squared_length(plane)
             self.general[radii[i]] = sp.sqrt(squared_length(plane))

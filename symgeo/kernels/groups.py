@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from symgeo.backends.job import Array
+from symgeo.kernels.arrays import PRINTED
 
 _RESTARTS, _ITERATIONS, _TERMS = 6, 40, 12
 
@@ -22,31 +25,52 @@ def _exponentials(matrices: Array) -> Array:
     return identity + change
 
 
+def _walk(basis: Array, x: Array, targets: Array, aim: Callable[[Array, Array], Array]) -> Array:
+    """Step by the components that `aim` gives, and return the nearest matrices that were met."""
+    x, best, moving = x.copy(), x.copy(), np.arange(len(x))
+    for _ in range(_ITERATIONS):
+        # A walk towards a matrix that is not in the group may shrink or grow without end.
+        moving = moving[np.abs(np.linalg.slogdet(x[moving])[1]) < 300]
+        if not moving.size:
+            break
+        step = np.tensordot(aim(x[moving], targets[moving]), basis, 1)
+        step = np.nan_to_num(step, posinf=0, neginf=0)
+        radius = np.abs(np.linalg.eigvals(step)).max(axis=1)
+        x[moving] = x[moving] @ _exponentials(step / np.maximum(radius, 1)[:, None, None])
+        nearer = moving[_miss(x[moving], targets[moving]) < _miss(best[moving], targets[moving])]
+        best[nearer] = x[nearer]
+        moving = moving[np.abs(step).max(axis=(1, 2)) > 1e-12]
+    return best
+
+
+def _miss(x: Array, targets: Array) -> Array:
+    return np.linalg.norm(x - targets, axis=(1, 2))
+
+
 @np.errstate(all="ignore")
 def onto_group(basis: Array, targets: Array) -> Array:
     """Walk from the identity towards each of `targets`, and return where the walks come to rest."""
     dual = np.linalg.pinv(basis.reshape(len(basis), -1))
+
+    def by_ratio(x: Array, goals: Array) -> Array:
+        return (np.linalg.solve(x, goals) - np.eye(x.shape[1])).reshape(len(x), -1) @ dual
+
+    def by_entries(x: Array, goals: Array) -> Array:
+        tangents = (x[:, None] @ basis).reshape(len(x), len(basis), -1)
+        return ((goals - x).reshape(len(x), 1, -1) @ np.linalg.pinv(tangents))[:, 0]
+
     best, miss = np.full_like(targets, np.nan), np.full(len(targets), np.inf)
-    size = np.linalg.norm(targets, axis=(1, 2))
-    rng = np.random.default_rng(0)
+    size, rng = np.linalg.norm(targets, axis=(1, 2)), np.random.default_rng(0)
     for restart in range(_RESTARTS):
         # A half turn pulls in no direction, so later walks start elsewhere.
         start = np.tensordot(rng.standard_normal(len(basis)), basis, 1) * min(restart, 1)
-        active = np.flatnonzero(miss > 0.01 * size)
+        active = np.flatnonzero(miss > PRINTED * size)
+        goals = targets[active]
         x = np.tile(_exponentials(start[None] / np.abs(basis).max()), (len(active), 1, 1))
-        moving = np.arange(len(active))
-        for _ in range(_ITERATIONS):
-            # A walk towards a matrix that is not in the group may shrink or grow without end.
-            moving = moving[np.abs(np.linalg.slogdet(x[moving])[1]) < 600]
-            if not moving.size:
-                break
-            gap = np.linalg.solve(x[moving], targets[active[moving]]) - np.eye(basis.shape[1])
-            step = np.tensordot(gap.reshape(len(moving), -1) @ dual, basis, 1)
-            step = np.nan_to_num(step, posinf=0, neginf=0)
-            radius = np.abs(np.linalg.eigvals(step)).max(axis=1)
-            x[moving] = x[moving] @ _exponentials(step / np.maximum(radius, 1)[:, None, None])
-            moving = moving[np.abs(step).max(axis=(1, 2)) > 1e-12]
-        distance = np.linalg.norm(x - targets[active], axis=(1, 2))
-        closer = distance < miss[active]
-        best[active[closer]], miss[active[closer]] = x[closer], distance[closer]
+        x = _walk(basis, x, goals, by_ratio)
+        # The ratio finds its way from afar, but magnifies the rounding of a stretched matrix.
+        off = _miss(x, goals) > 1e-13 * size[active]
+        x[off] = _walk(basis, x[off], goals[off], by_entries)
+        closer = _miss(x, goals) < miss[active]
+        best[active[closer]], miss[active[closer]] = x[closer], _miss(x, goals)[closer]
     return best

@@ -141,7 +141,7 @@ def _lifted(model: Model, layout: Layout, findings: Findings) -> tuple[Model, La
             for i, period, low in layout.periods
             if coords[i] in space.coords
         ),
-        tuple(lifting.map(symmetry, coords) for symmetry in layout.symmetries),
+        (*(lifting.map(each, coords) for each in layout.symmetries), *lifting.symmetries()),
     )
     meridians = {coords.index(coord) for _, coord in lifting.meridians()}
     periods = [entry for entry in layout.periods if entry[0] not in meridians]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from symgeo.kernels.interface import Kernels
 MAX_LIFTED_COORDINATES = 10
 
 _DECADES = 10.0 ** np.arange(-9, 9)
+_DOUBLINGS = 2.0 ** np.arange(-4, 32)
 _PROBES = 4
 
 Shrunk = frozenset[sp.Symbol]  # the coordinates that no longer move the point at a pole
@@ -47,7 +49,7 @@ def find_singular_systems(kernels: Kernels) -> Findings:
         varies = free_symbols((part.metric, part.embedding)) & set(part.coords)
         if varies and part.near is None and 2 <= len(part.coords) <= MAX_LIFTED_COORDINATES:
             search = _Search(kernels, part)
-            if found := search.nests() or search.stereographic():
+            if found := search.nests() or search.euler() or search.stereographic():
                 systems += found
                 dropped += search.dropped
                 periods += search.periods
@@ -104,7 +106,7 @@ class _Search:
 
     def _join(self, azimuths: tuple[sp.Symbol, ...], meridian: Meridian) -> list[System]:
         periods = tuple(map(self._period, azimuths))
-        if None in periods or meridian.height:
+        if None in periods or meridian.height or meridian.folding is not None:
             return []
         self.dropped += self._needless(meridian)
         return [Join(azimuths, periods, meridian)]
@@ -125,7 +127,7 @@ class _Search:
 
         first = min((pole for pole in poles if pole.in_domain), key=unnatural, default=None)
         if first is None:
-            return None
+            return self._mercator(coord)
         direction = first.meridian.direction
         ahead = [pole for pole in poles if direction * (pole.value - first.value) > 0]
         if not ahead:
@@ -134,6 +136,64 @@ class _Search:
         if last.meridian.height != first.meridian.height:
             return None
         return first.shrunk, last.shrunk, replace(first.meridian, end=last.meridian.start, unit=1.0)
+
+    def _mercator(self, coord: sp.Symbol) -> tuple[Shrunk, Shrunk, Meridian] | None:
+        """A coordinate along which it and an angle shrink exponentially, at one rate."""
+        found, own = {}, self.part.coords.index(coord)
+        for side in (1, -1):
+            x = self._along(coord, side * _DOUBLINGS)
+            sizes = self.kernels.evaluate(self.diagonal, x).reshape(len(self.diagonal), _PROBES, -1)
+            rates = -np.diff(np.log(np.where(sizes > 1e-200, sizes, np.nan))) / np.diff(_DOUBLINGS)
+            deep = np.flatnonzero(rates[own, 0] * _DOUBLINGS[:-1] > 30)
+            inside = (self.kernels("validity")(x=x).margin > 0).reshape(_PROBES, -1).any(axis=0)
+            if not deep.size or not inside[-1]:
+                continue
+            rate = rates[own, 0, deep[0]]
+            shares = rates[:, :, deep[0]] / rate
+            alike, still = ((np.abs(shares - k) < 1e-6).all(axis=1) for k in (1, 0))
+            shrunk = frozenset(itertools.compress(self.part.coords, alike)) - {coord}
+            periodic = all(self.index[q] in self.declared_periods for q in shrunk)
+            if len(shrunk) == 1 and periodic and (alike | still).all():
+                found[side] = shrunk, sp.Rational(f"{2 / rate:.9g}")
+        if len(set(found.values())) != 1:
+            return None
+        side, (shrunk, folding) = found.popitem()
+        end = sp.S.One if found else None
+        return shrunk, shrunk, Meridian(coord, sp.S.Zero, end, -side, folding=folding)
+
+    def euler(self) -> list[System]:
+        """Two angles that turn about one axis at each end of a third: gimbal lock."""
+        metric = metric_of(self.part)
+        above = sp.Tuple(*(entry for i, row in enumerate(metric) for entry in row[i + 1 :]))
+        tilts = free_symbols(list(above.atoms(TrigonometricFunction))) & set(self.part.coords)
+        for coord in sp.ordered(tilts):
+            for (start, low, pair, sign), (end, high, *other) in self._locks(coord, metric):
+                between = self._along(coord, np.array([(low + high) / 2]))
+                if other != [pair, -sign] or not self.kernels.is_valid(between).any():
+                    continue
+                periods = tuple(map(self._period, pair))
+                if None in periods or abs(self._number(periods[0] / periods[1]) - 1) > 1e-6:
+                    return []
+                meridian = Meridian(coord, start, end)
+                self.dropped += self._needless(meridian)
+                return [Join(pair, periods, meridian, sign)]
+        return []
+
+    def _locks(self, coord: sp.Symbol, metric: Any) -> list[Any]:
+        """Neighbouring places where two coordinates move alike, the most natural pair first."""
+        places = sorted(self._places(coord), key=lambda place: place[1])
+        values = self.kernels.evaluate(metric, self._along(coord, np.array(places)[:, 1]))
+        lengths, locks = np.sqrt(np.einsum("iil->il", values)), []
+        cosines = (values / lengths / lengths[:, None]).reshape(*values.shape[:2], _PROBES, -1)
+        for place, found in zip(places, np.moveaxis(cosines, -1, 0), strict=True):
+            for i, j in np.argwhere(np.triu((np.abs(np.abs(found) - 1) < 1e-12).all(axis=2), 1)):
+                pair = self.part.coords[i], self.part.coords[j]
+                if coord not in pair:
+                    locks.append((*place, pair, round(found[i, j, 0])))
+        return sorted(
+            itertools.pairwise(locks),
+            key=lambda two: (round(abs(two[0][1] + two[1][1]), 6), -two[0][1]),
+        )
 
     def _places(self, coord: sp.Symbol) -> list[tuple[Any, float]]:
         """Exact values at which a factor of the metric, or a margin of the domain, may vanish."""
@@ -191,6 +251,8 @@ class _Search:
         return period
 
     def _needless(self, meridian: Meridian) -> list[Any]:
+        if meridian.folding is not None:
+            return []
         coord, start = meridian.coord, self._number(meridian.start)
         values = start + meridian.direction * np.geomspace(1e-9, 1e12, 400)
         if meridian.end is not None:
