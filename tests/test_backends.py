@@ -103,6 +103,23 @@ def test_auto_compiles_big_and_repeated_work_only(tmp_path):
     assert run(code, SYMGEO_CACHE_DIR=tmp_path) == "done\n"
 
 
+def test_auto_starts_numba_when_a_call_is_repeated(tmp_path):
+    code = """
+        import itertools, sys
+        import symgeo as sg
+        from symgeo.backends import executable
+
+        sphere, ticks = sg.Sphere(2), itertools.count(0, 0.009)
+        executable.time = type("Clock", (), {"thread_time": lambda: 0.0})
+        sg.simulate(sphere, [0, 0, 1], 0.1, steps=3, method="heun")
+        executable.time = type("Clock", (), {"thread_time": lambda: next(ticks)})
+        for _ in range(2):
+            sg.simulate(sphere, [0, 0, 1], 0.1, steps=3, method="heun")
+            print("numba" in sys.modules)
+    """
+    assert run(code, SYMGEO_CACHE_DIR=tmp_path).split() == ["False", "True"]
+
+
 def test_everything_runs_on_numpy_without_the_extras():
     code = """
         import sys

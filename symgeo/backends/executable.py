@@ -21,6 +21,8 @@ _COMPILE_KERNEL, _COMPILE_OPERATION = 0.035, 1.2e-4
 _NUMPY_CALL, _NUMPY_LANE = 6e-7, 5e-10
 # Compiled code is kept on disk and used again, so it need only repay this share at first.
 _REPAY = 0.1
+# A kernel that took this long in earlier public calls will be wanted many more times.
+_HABIT = 0.008
 # Random paths go to a GPU if one is asked for. Other work needs this many operations to go.
 _DEVICE_WORK = 2e8
 
@@ -39,11 +41,13 @@ class Executable:
 
     numpy_seconds_in_process = 0.0
     numba_started = False
+    public_calls = 0
 
     def __init__(self, packed: bytes) -> None:
         self._packed, self._key = packed, cache.digest(packed)
         self._drivers: dict[str, Driver] = {}
-        self._numpy_seconds = 0.0
+        self._numpy_seconds = self._earlier_seconds = 0.0
+        self._last_call = 0
         self._loading = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -89,7 +93,10 @@ class Executable:
             return False
         size = self.program.operations + len(self.program.results)
         ahead = repeats * job.steps * size * (_NUMPY_CALL + _NUMPY_LANE * job.lanes)
-        if not self.numba_started and self.numpy_seconds_in_process + ahead < _REPAY * _START:
+        if self._last_call != self.public_calls:
+            self._last_call, self._earlier_seconds = self.public_calls, self._numpy_seconds
+        busy = self.numpy_seconds_in_process + ahead > _REPAY * _START
+        if not (self.numba_started or busy or self._earlier_seconds > _HABIT):
             return False
         cost = _COMPILE_KERNEL + _COMPILE_OPERATION * size
         share = min(1.0, _REPAY * max(1.0, cost))

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from symgeo.backends.executable import Executable
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers
 from symgeo.errors import SymgeoError, TooLargeError
@@ -336,6 +337,7 @@ def kernels_of(
 
     They work in regular coordinates where the declared ones have poles, unless not `regular`.
     """
+    Executable.public_calls += 1
     kernels = getattr(process, "kernels", None)
     if not isinstance(kernels, Kernels):
         raise SymgeoError(
