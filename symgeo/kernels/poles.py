@@ -181,7 +181,7 @@ class _Search:
 
     def _locks(self, coord: sp.Symbol, metric: Any) -> list[Any]:
         """Neighbouring places where two coordinates move alike, the most natural pair first."""
-        places = sorted(self._places(coord), key=lambda place: place[1])
+        places = sorted(self._places(coord, *metric), key=lambda place: place[1])
         values = self.kernels.evaluate(metric, self._along(coord, np.array(places)[:, 1]))
         lengths, locks = np.sqrt(np.einsum("iil->il", values)), []
         cosines = (values / lengths / lengths[:, None]).reshape(*values.shape[:2], _PROBES, -1)
@@ -195,9 +195,9 @@ class _Search:
             key=lambda two: (round(abs(two[0][1] + two[1][1]), 6), -two[0][1]),
         )
 
-    def _places(self, coord: sp.Symbol) -> list[tuple[Any, float]]:
+    def _places(self, coord: sp.Symbol, *more: Any) -> list[tuple[Any, float]]:
         """Exact values at which a factor of the metric, or a margin of the domain, may vanish."""
-        formulas = sp.Tuple(*self.diagonal, *(self.part.embedding or ()))
+        formulas = sp.Tuple(*self.diagonal, *(self.part.embedding or ()), *more)
         formulas += sp.Tuple(*map(margin, self.part.edges))
         others = set(self.part.coords) - {coord}
         zeros = [wave.args[0] for wave in formulas.atoms(TrigonometricFunction)]
