@@ -67,3 +67,16 @@ def test_a_parameter_that_does_nothing_keeps_its_prior():
 def test_bad_priors(prior, message):
     with pytest.raises(sg.SymgeoError, match=message):
         draw(CASE.process, CASE.path(0.1, 20, seed=3), prior)
+
+
+def test_a_funnel():
+    # A short path leaves room for a rate near zero, where the mean is hardly known.
+    _, points = path = CASE.path(0.05, 100, seed=3)
+    prior = {kappa: scipy.stats.gamma(2), mu: scipy.stats.norm(2, 1)}
+    posterior = draw(CASE.process.with_params({sigma: 0.7}), path, prior, draws=400)
+    rates, means = np.meshgrid(np.arange(0.02, 9, 0.04), np.linspace(-2, 6, 200))
+    theta = rates[..., None], means[..., None], 0.7
+    log_weights = CASE.log_densities(theta, points[:-1], points[1:], 0.05).sum(axis=2)
+    log_weights += prior[kappa].logpdf(rates) + prior[mu].logpdf(means)
+    assert_matches(posterior, "kappa", rates, log_weights)
+    assert_matches(posterior, "mu", means, log_weights)

@@ -2,7 +2,8 @@
 
 A chain needs thousands of values of the likelihood, and a few hundred describe so smooth a
 function. So chains run on an interpolant of the bridge likelihood, which is refined until it
-predicts that likelihood at the chains' own draws. If it never does, they run on the likelihood.
+predicts that likelihood at the chains' own draws. If it never does, only the departure from the
+one-step likelihood is interpolated, and failing that they run on the bridges themselves.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from symgeo.engines.fitting.ascent import Differenced, Peak, unit_scales
 from symgeo.engines.fitting.estimate import euler_peak, read_data
 from symgeo.engines.fitting.observations import Pairs
 from symgeo.engines.fitting.priors import Prior
-from symgeo.engines.fitting.transition import FIRST_SAMPLE
+from symgeo.engines.fitting.transition import FIRST_SAMPLE, split_densities
 from symgeo.kernels import arrays
 from symgeo.kernels.interface import kernels_of
 from symgeo.results.posterior import Posterior
@@ -102,11 +103,16 @@ def _sampler(
 
 
 def _scout(
-    belief: Prior, likelihood: LogDensity, start: Array, root: Array, rng: np.random.Generator
+    belief: Prior,
+    likelihood: LogDensity,
+    start: Array,
+    root: Array,
+    scouts: int,
+    rng: np.random.Generator,
 ) -> Array:
     """Rough draws, from many short chains."""
     sampler = _sampler(belief, likelihood, root, rng, "uniform")
-    starts = _state(start[:, rng.choice(start.shape[1], _SCOUTS)])
+    starts = _state(start[:, rng.choice(start.shape[1], scouts)])
     seen = sampler.tune(sampler.tune(starts, _SCOUTING)[0], _SCOUTING)[1].u
     return seen[..., ::8].reshape(len(seen), -1)
 
@@ -122,18 +128,22 @@ def _first_cloud(belief: Prior, pairs: Pairs, rng: np.random.Generator) -> Array
         return -np.einsum("il,ij,jl->l", away, peak.information, away) / 2
 
     start, widths = belief.inside(peak.theta, unit_scales(peak.information))
-    cloud = _scout(belief, quadratic, start[:, None], np.diag(widths), rng)
-    return _scout(belief, quadratic, cloud, _root(cloud), rng)
+    cloud = _scout(belief, quadratic, start[:, None], np.diag(widths), _SCOUTS, rng)
+    return _scout(belief, quadratic, cloud, _root(cloud), _SCOUTS, rng)
 
 
 class _Bridged:
     """The bridge likelihood with frozen noise, and with that noise's slope at the cloud removed."""
 
     def __init__(self, belief: Prior, pairs: Pairs, cloud: Array, rng: np.random.Generator) -> None:
-        self._belief, theta = belief, belief.constrained(cloud)
+        self._belief, self._pairs, self._rng = belief, pairs, rng
+        self._build(cloud)
+
+    def _build(self, cloud: Array) -> None:
+        free, pairs, rng = self._belief.free, self._pairs, self._rng
+        theta, size = self._belief.constrained(cloud), float(FIRST_SAMPLE)
         whitening = np.linalg.inv(_root(theta))
         self.peak = Peak(np.median(theta, axis=1), 0.0, whitening.T @ whitening, True)
-        free, size = belief.free, float(FIRST_SAMPLE)
         while size:
             self._terms = maximum.transitions_at(free, self.peak.theta, pairs, size, rng)
             score, sums = maximum.sharp_score(self._terms, free, self.peak, [])
@@ -141,11 +151,17 @@ class _Bridged:
         self._terms.freeze(sums.roughness.max() / maximum.ROUGHNESS)
         self._frozen: Differenced = maximum.differenced(self._terms, free, self.peak)
         self._tilt = score - self._frozen.slope(self.peak.theta)[0]
-        self._reach = maximum.LONG_MOVE * len(pairs)
+        # A tail may reach further than an ascent should, as it has little mass.
+        self._terms.most_strain *= 4
 
-    def serves(self, cloud: Array) -> bool:
+    def follow(self, cloud: Array) -> bool:
+        """Build again if the cloud has moved far, and say whether it has."""
         away = np.median(self._belief.constrained(cloud), axis=1) - self.peak.theta
-        return bool(away @ self.peak.information @ away < max(min(self._reach, 25), 2))
+        reach = np.clip(maximum.LONG_MOVE * len(self._pairs), 2, 25)
+        far = bool(away @ self.peak.information @ away > reach)
+        if far:
+            self._build(cloud)
+        return far
 
     def __call__(self, u: Array) -> Array:
         theta = self._belief.constrained(u)
@@ -153,48 +169,99 @@ class _Bridged:
         return np.where(np.isfinite(values), values, -np.inf)
 
 
-def _interpolant(u: Array, values: Array, cloud: Array) -> LogDensity:
-    """A polyharmonic spline. Far beyond its knots it knows nothing, and rules the point out."""
+def _nothing(u: Array) -> Array:
+    return np.zeros(u.shape[1])
+
+
+def _interpolant(base: LogDensity, u: Array, values: Array, cloud: Array) -> LogDensity:
+    """`base` plus a spline. Far beyond the knots only the base, if there is one, goes on."""
     centre, whitening = cloud.mean(axis=1, keepdims=True), np.linalg.inv(_root(cloud))
     knots = (whitening @ (u - centre)).T
     spline = scipy.interpolate.RBFInterpolator(knots, values, kernel="quintic", smoothing=0.05)
-    farthest = 1.5 * np.linalg.norm(knots, axis=1).max()
+    farthest = (1.5 if base is _nothing else 1) * np.linalg.norm(knots, axis=1).max()
 
     def evaluate(u: Array) -> Array:
         white = (whitening @ (u - centre)).T
-        return np.where(np.linalg.norm(white, axis=1) < farthest, spline(white), -np.inf)
+        beyond = np.maximum(np.linalg.norm(white, axis=1) / farthest, 1)
+        found = base(u) + spline(white / beyond[:, None])
+        return np.where((found < np.inf) & ((beyond == 1) | (base is not _nothing)), found, -np.inf)
+
+    return evaluate
+
+
+def _stepped(belief: Prior, pairs: Pairs, cloud: Array) -> LogDensity:
+    """The one-step log-likelihood of the pairs that one step can follow."""
+    free = belief.free
+    strain = split_densities(free.at(np.median(belief.constrained(cloud), axis=1)), pairs)[1]
+    some = pairs[strain < 1]
+    inputs = {"x": some.x, "y": some.y, "time": some.time, "h": some.gap}
+    term = free.kernels("split_term", free.kernels.reach)
+
+    def evaluate(u: Array) -> Array:
+        params = np.tile(free.kernels.params, (u.shape[1], 1))
+        params[:, list(free.indices)] = belief.constrained(u).T
+        return np.array(
+            [term.scan(1, repeats=5000, params=row, **inputs).value.sum() for row in params]
+        )
 
     return evaluate
 
 
 def _emulate(belief: Prior, pairs: Pairs, rng: np.random.Generator) -> tuple[LogDensity, Array]:
     """A log-likelihood that is as cheap as accuracy allows, and rough draws of the posterior."""
-    cloud, p = _first_cloud(belief, pairs, rng), len(belief.free)
-    exact, count = _Bridged(belief, pairs, cloud, rng), 12 + 2 * p * (p + 1)
-    emulator: LogDensity | None = None
-    knots, values = np.zeros((p, 0)), np.zeros(0)
+    first = _first_cloud(belief, pairs, rng)
+    exact = _Bridged(belief, pairs, first, rng)
+    emulator, cloud = _refine(belief, exact, _nothing, first, _SCOUTS, rng)
+    if emulator is None:
+        # Funnels and curved ridges are in the one-step likelihood too, which leaves little over.
+        stepped = _stepped(belief, pairs, first)
+        emulator, cloud = _refine(belief, exact, stepped, first, _SCOUTS // 2, rng)
+    if emulator is None:
+        probes = _probes(cloud, 64, rng)
+        height = exact(probes) + belief.log_density(probes)
+        return exact, probes[:, np.argsort(-height)[:32]]
+    return emulator, cloud
+
+
+def _probes(cloud: Array, count: int, rng: np.random.Generator) -> Array:
+    """Even columns are draws, which test an interpolant. Odd ones lie further out, in its tails."""
+    probes = rng.permutation(np.unique(cloud, axis=1), axis=1)[:, :count]
+    probes[:, 1::2] += 0.8 * (probes[:, 1::2] - cloud.mean(axis=1, keepdims=True))
+    return probes
+
+
+def _refine(
+    belief: Prior,
+    exact: _Bridged,
+    base: LogDensity,
+    cloud: Array,
+    scouts: int,
+    rng: np.random.Generator,
+) -> tuple[LogDensity | None, Array]:
+    """`base` plus an interpolant of the rest, or None if that never predicts well enough."""
+    p = len(cloud)
+    count, emulator, misfit = 12 + 2 * p * (p + 1), None, np.inf
+    knots, values = np.zeros((p, 0)), np.zeros((2, 0))
     for _ in range(_ROUNDS):
-        # Half of the probes test the interpolant, and half go further to pin down its tails.
-        probes, centre = (
-            rng.permutation(np.unique(cloud, axis=1), axis=1)[:, : 2 * count],
-            cloud.mean(axis=1),
-        )
-        probes[:, 1::2] += 0.8 * (probes[:, 1::2] - centre[:, None])
+        if exact.follow(cloud):
+            knots, values, emulator, misfit = np.zeros((p, 0)), np.zeros((2, 0)), None, np.inf
+        probes, earlier = _probes(cloud, 2 * count, rng), misfit
         found = exact(probes)
-        misfit = np.std((found - emulator(probes))[::2]) if emulator else np.inf
-        knots, values = np.hstack([knots, probes]), np.append(values, found)
-        height = values + np.nan_to_num(belief.log_density(knots), neginf=-np.inf)
+        if emulator is not None:
+            # The misfit is weighed as a fault in the chance of each draw, so it is bounded.
+            errors = np.nan_to_num((found - emulator(probes))[::2], nan=-np.inf)
+            misfit = float(np.std(np.clip(errors - np.median(errors), -2, 2)))
+        knots, values = (
+            np.hstack([knots, probes]),
+            np.hstack([values, [found, found - base(probes)]]),
+        )
+        height = np.where(np.isfinite(values[1]), values[0] + belief.log_density(knots), -np.inf)
         known = height > height.max() - 30 - 2 * p
-        if known.sum() < count or not np.isfinite(found[::2]).all():
+        if known.sum() < count or misfit > max(0.7 * earlier, 3 * _MISFIT):
             break
-        emulator = _interpolant(knots[:, known], values[known], cloud)
+        emulator = _interpolant(base, knots[:, known], values[1, known], cloud)
         if misfit < _MISFIT:
             return emulator, cloud
         starts = knots[:, np.argsort(-height)[: known.sum() // 2]]
-        cloud = _scout(belief, emulator, starts, _root(cloud), rng)
-        if not exact.serves(cloud):
-            exact, emulator = _Bridged(belief, pairs, cloud, rng), None
-            knots, values = np.zeros((p, 0)), np.zeros(0)
-    probes = cloud[:, rng.choice(cloud.shape[1], 2 * count)]
-    height = exact(probes) + belief.log_density(probes)
-    return exact, probes[:, np.argsort(-height)[:count]]
+        cloud = _scout(belief, emulator, starts, _root(cloud), scouts, rng)
+    return None, cloud

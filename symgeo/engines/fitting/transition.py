@@ -121,7 +121,7 @@ class Transitions:
         self._rest = pairs if len(self._stepped) == len(pairs) else pairs[self._stepped]
         self.weights = np.concatenate([1 / self.chances, weights[self._stepped]])
         self._watched = some.thinned(FIRST_SAMPLE)
-        self._most_strain = 3 * self._strain(kernels) + 1
+        self.most_strain = 3 * self._strain(kernels) + 1
         self.freeze(1)
 
     def _strain(self, kernels: Kernels) -> float:
@@ -135,7 +135,7 @@ class Transitions:
         self._draws = self.bridges.draw(self._rng, self._sets)
 
     def terms(self, kernels: Kernels) -> Array:
-        if self._strain(kernels) > self._most_strain:
+        if self._strain(kernels) > self.most_strain:
             # The steps are too long for these values, and would claim any density.
             return np.full(len(self.weights), np.nan)
         sets = self.bridges.log_densities(kernels, draws=self._draws, by_grid=True)
