@@ -74,6 +74,27 @@ def test_the_two_connections_agree_where_they_differ():
         assert abs(found.params[a] - 0.3) < 4 * found.stderr[a]
 
 
+def test_the_disc_under_its_group_where_chords_are_bent():
+    disc = sg.PoincareDisc()
+    z = disc.coords[0] + sp.I * disc.coords[1]
+    generators = sp.I * z, (1 - z**2) / 2, sp.I * (1 + z**2) / 2
+    fields = [sp.Matrix(sp.expand(g).as_real_imag()) for g in generators]
+    drift = a * fields[0] + b * fields[1] + c * fields[2]
+    X = sg.Diffusion.stratonovich(disc, drift, fields, {a: 0, b: 0, c: 0})
+    truth, rng, path = (
+        np.array([0.8, 0.3, -0.2]),
+        np.random.default_rng(0),
+        [np.full(100, 0.8 + 0j)],
+    )
+    for turn, *shift in rng.normal(truth[:, None] * 1e-3, 1e-3**0.5, (500, 3, 100)) / 2:
+        # The Möbius map of a small element of the group.
+        push = shift[0] + 1j * shift[1]
+        path.append(((1 + 1j * turn) * path[-1] + push) / (push.conj() * path[-1] + 1 - 1j * turn))
+    points = np.stack([np.real(path), np.imag(path)], axis=-1)[::10].swapaxes(0, 1)
+    found = fit(X, np.arange(51) * 0.01, points, method="continuous")
+    assert np.abs((values(found.params) - truth) / values(found.stderr)).max() < 4
+
+
 def test_estimating_fields_have_the_sandwich_covariance():
     times, points = models.ornstein_uhlenbeck().path(0.02, 4000, seed=5)
     X = sg.Diffusion(LINE, [-kappa * U], scale=0.7, params={kappa: 5})

@@ -58,10 +58,25 @@ def dependence(process: Dynamics, inputs: Inputs, free: tuple[int, ...]) -> Outp
 
 @recipe
 def increment(process: Dynamics, inputs: Inputs) -> Outputs:
-    """Log as a white vector, and a squared angle that is small where it can be trusted."""
+    """Log as a white vector, and a `doubt` that is below one where it is right to about 1%."""
     geometry = process.geometry
     x, y = inputs("x", geometry.size), inputs("y", geometry.size)
-    return {"white": process.nearby.log(x, y), "turning": process.nearby.separation(x, y).turning}
+    w, doubt = process.nearby.log(x, y), process.nearby.separation(x, y).turning / 0.5
+    if not geometry.orthonormal:
+        # Coordinates can be bent far more than the space is, so shoot, and see how near that lands.
+        end = process.nearby.exp(x, geometry.unwhiten(x, w))[0]
+        miss = geometry.whiten(x, geometry.tangent(x, geometry.frame.chord(end, y)))
+        w, doubt = w + miss, doubt + dot(miss, miss) / (0.02**2 * dot(w, w) + TINY)
+    return {"white": w, "doubt": doubt}
+
+
+@recipe
+def miss(process: Dynamics, inputs: Inputs) -> Outputs:
+    """The chord from x to y as a plain tangent vector, and its length."""
+    geometry = process.geometry
+    x, y = inputs("x", geometry.size), inputs("y", geometry.size)
+    v = geometry.tangent(x, geometry.frame.far_chord(x, y)[0])
+    return {"v": v, "length": sqrt(geometry.squared_norm(x, v))}
 
 
 @recipe
@@ -105,7 +120,7 @@ def normal_equations(process: Dynamics, inputs: Inputs, free: tuple[int, ...]) -
     given: Any = lambda name, *shape: step["white"] if name == "w" else inputs(name, *shape)  # noqa: E731
     rows = regression(process, given, free, ())["rows"]
     products = [dot(u, v) for u, v in itertools.combinations_with_replacement(rows, 2)]
-    return {"products": products, "turning": step["turning"]}
+    return {"products": products, "doubt": step["doubt"]}
 
 
 @recipe

@@ -11,11 +11,11 @@ from symgeo.engines import geodesics
 from symgeo.engines.fitting.ascent import Peak, newton_step, unit_scales
 from symgeo.engines.fitting.observations import Pairs
 from symgeo.engines.fitting.parameters import Free
+from symgeo.engines.shooting import follow_geodesics
 from symgeo.errors import SymgeoError
 from symgeo.kernels.interface import Kernels
 
-# Up to this squared angle of bending, the short formula for Log is within about 1%.
-_MOST_TURNING = 0.5
+_SHOTS = 40
 # With more parameters, a matrix product beats a program that writes every term out.
 _MOST_FUSED = 6
 _ITERATIONS = 200
@@ -26,12 +26,41 @@ def is_linear(free: Free) -> bool:
     return bool(kernels("dependence", free.indices)(x=np.zeros(kernels.size)).linear[0])
 
 
+def _logarithm(kernels: Kernels, pairs: Pairs) -> Array:
+    """Log by Newton's method, with parallel transport for the derivative of Exp.
+
+    That suits points which are near, however bent the coordinates. Others get the full search.
+    """
+    v = np.zeros((kernels.components, len(pairs)))
+    lanes, end, arriving = np.arange(len(pairs)), pairs.x, v.copy()
+    stride = 3 * np.sqrt(kernels.speed * pairs.gap * kernels.dim)
+    done = np.zeros(len(pairs), dtype=bool)
+    for _ in range(_SHOTS):
+        miss = kernels("miss")(x=end, y=pairs.y[:, lanes])
+        landed = miss.length < 1e-4 * stride[lanes]
+        # A chord through the surface has no tangent part either.
+        gap = kernels("short_log")(x=end[:, landed], y=pairs.y[:, lanes[landed]]).squared
+        done[lanes[landed]] = gap < (1e-3 * stride[lanes[landed]]) ** 2
+        going = ~landed & np.isfinite(miss.length)
+        if not going.any():
+            break
+        change = (miss.v * np.minimum(stride[lanes] / miss.length, 1))[:, going]
+        lanes = lanes[going]
+        v[:, lanes] += follow_geodesics(kernels, end[:, going], -arriving[:, going], change, 1e-6)[
+            1
+        ]
+        end, arriving = follow_geodesics(kernels, pairs.x[:, lanes], v[:, lanes], tol=1e-7)
+    if not done.all():
+        v[:, ~done] = geodesics.logarithm(kernels, pairs.x[:, ~done], pairs.y[:, ~done])
+    return v
+
+
 def increments(kernels: Kernels, pairs: Pairs, le_jan_watanabe: bool) -> Array:
     """White vectors w with mean about D·h: Log, or what stands for it in (71)."""
     found = kernels("increment")(x=pairs.x, y=pairs.y)
-    w, far = found.white, np.flatnonzero(~(found.turning < _MOST_TURNING))
+    w, far = found.white, np.flatnonzero(~(found.doubt < 1))
     if far.size:
-        v = geodesics.logarithm(kernels, pairs.x[:, far], pairs.y[:, far])
+        v = _logarithm(kernels, pairs[far])
         w[:, far] = kernels("whitening")(x=pairs.x[:, far], v=v).white
     if le_jan_watanabe:
         w = kernels("le_jan_watanabe_increment")(x=pairs.x, w=w, h=pairs.gap, time=pairs.time).white
@@ -55,7 +84,7 @@ def _in_one_pass(
         found = kernels("normal_equations", free)(
             x=pairs.x, y=pairs.y, h=pairs.gap, time=pairs.time
         )
-        far = np.flatnonzero(~(found.turning < _MOST_TURNING))
+        far = np.flatnonzero(~(found.doubt < 1))
         found.products[:, far] = 0
         upper = np.tri(len(gram), dtype=bool).T
         gram[upper] = gram.T[upper] = found.products.sum(axis=1)

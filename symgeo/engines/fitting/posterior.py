@@ -194,7 +194,7 @@ def _stepped(belief: Prior, pairs: Pairs, cloud: Array) -> LogDensity:
     free = belief.free
     strain = split_densities(free.at(np.median(belief.constrained(cloud), axis=1)), pairs)[1]
     some = pairs[strain < 1]
-    inputs = {"x": some.x, "y": some.y, "time": some.time, "h": some.gap}
+    inputs: dict[str, Any] = {"x": some.x, "y": some.y, "time": some.time, "h": some.gap}
     term = free.kernels("split_term", free.kernels.reach)
 
     def evaluate(u: Array) -> Array:
