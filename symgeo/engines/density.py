@@ -159,7 +159,7 @@ def log_densities(
 
 
 def _seconds_to_compile(kernels: Kernels) -> float:
-    """A first call's wait for the kernels of bridges, where they are large enough for it to count."""
+    """A first call's wait for the kernels of bridges, where they are large enough to count."""
     operations = kernels("roughness").program.operations if kernels.model.has_own_metric else 0
     return operations / 1000 if operations > 2000 else 0.0
 

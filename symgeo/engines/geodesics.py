@@ -128,9 +128,10 @@ def _joined(kernels: Kernels, x: Array, y: Array, batch: tuple[int, ...]) -> Arr
     v = logarithm(kernels, x, y)
     found = np.isfinite(v).all(axis=0)
     if not found.all():
+        row = arrays.describe_row("y", batch, int(found.argmin()))
         raise SymgeoError(
-            f"no geodesic was found from x to {arrays.describe_row('y', batch, int(found.argmin()))}"
-            ". The points lie on separate components, or the shortest way runs along an edge or round too sharp a bend."
+            f"no geodesic was found from x to {row}. The points lie on separate components, or "
+            "the shortest way runs along an edge or round too sharp a bend."
         )
     return v
 

@@ -133,7 +133,7 @@ class Nearby:
         w, bend = geometry.whiten(middle, chord), geometry.ambient_bend(middle, chord)
         if is_zero(bend):
             return w
-        # The chord's length, in the geometric mean of the ends' metrics, over the radius of bending.
+        # The chord, in the geometric mean of the ends' metrics, over the radius of bending.
         straight = sqrt(geometry.squared_norm(x, chord) * geometry.squared_norm(y, chord))
         half = sqrt(
             straight * geometry.squared_norm(middle, bend) / (dot(w, w) ** 2 + TINY) / 4 + 1e-8
@@ -171,8 +171,10 @@ class Nearby:
         if not geometry.constrained:
             return chord, angle
         along = geometry.tangent(x, chord)
-        whole = geometry.squared_norm(x, chord) + TINY
-        share = geometry.squared_norm(x, along) / whole
+        rounding = 1e-24 * dot(x, x) + TINY
+        share = (geometry.squared_norm(x, along) + rounding) / (
+            geometry.squared_norm(x, chord) + rounding
+        )
         # θ / sin θ from cos θ: exact at 0 and π/2, and within 0.05% between.
         cosine = sqrt(share + 1e-12)
         stretch = (math.pi / 2) * (1 + 0.1025 * cosine) / (1 + 0.731803 * cosine)

@@ -34,7 +34,7 @@ def noise_rate(kernels: Kernels, x: Array) -> float:
 
 @dataclass(frozen=True)
 class Expansion:
-    """The log-likelihood to second order: in the frame's directions, then in log t if it is free."""
+    """The log-likelihood to second order: along the frame, then in log t if it is free."""
 
     x: Array
     t: float
@@ -113,8 +113,8 @@ class Likelihood:
         )
         if not np.isfinite(bridges.error).all():
             raise SymgeoError(
-                f"no path was found from the centre to point {int(np.isfinite(bridges.error).argmin())} "
-                "of the data. Points on separate components have no common centre."
+                f"no path was found from the centre to point {bridges.error.argmax()} of the data. "
+                "Points on separate components have no common centre."
             )
         self._built_for, self._moved = t, 0.0
         return bridges
@@ -151,7 +151,9 @@ class Likelihood:
         self._efficiency = abs(np.trace(information[:dim, :dim])) / (dim * self.sample.total)
         error = float(np.linalg.norm(self._bridges.error * weights))
         products, gradient = (scores * weights) @ scores.T, scores @ weights
-        # In log t the likelihood is near a·exp(−s) + b·s, so its third derivative is about known.
+        # In s = log t the likelihood is near a(x)·exp(−s) + b·s, and that gives these errors.
+        information[dim:, :dim] -= np.diag(information)[:dim] * self._difference**2 / 4
+        information[:dim, dim:] = information[dim:, :dim].T
         gradient[dim:] -= np.diag(information)[dim:] * self._difference**2 / 5
         return Expansion(
             x, t, frame, units, float(totals[0]), error, gradient, information, products

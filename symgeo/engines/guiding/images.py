@@ -72,7 +72,7 @@ def _windings(kernels: Kernels, x: Array, y: Array, radius: Array) -> tuple[Arra
         if not np.bincount(chosen, counts).max(initial=0) <= MAX_IMAGES:
             raise TooLargeError(
                 f"paths could wind round the periods in more than {MAX_IMAGES:,} ways, which is "
-                "the limit. At so long a time the law is uniform in the angles: check the unit of t."
+                "the limit. By then the law is uniform in the angles: check the unit of t."
             )
         parent = np.repeat(np.arange(len(chosen)), counts.astype(int))
         turns = first[parent] + np.arange(len(parent)) - (np.cumsum(counts) - counts)[parent]

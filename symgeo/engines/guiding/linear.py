@@ -51,8 +51,8 @@ class LinearGuide:
             or sigma.shape[:-1] != (size,)
         ):
             raise SymgeoError(
-                f"a LinearGuide in {size} coordinates needs B of shape ({size}, {size}), beta of shape "
-                f"({size},) and sigma with {size} rows, not {B.shape}, {beta.shape} and {sigma.shape}."
+                f"a LinearGuide here needs B of shape ({size}, {size}), beta of shape ({size},) "
+                f"and sigma with {size} rows, not {B.shape}, {beta.shape} and {sigma.shape}."
             )
         unit = B / (np.abs(B).max() or 1)
         reached = np.hstack([np.linalg.matrix_power(unit, power) @ sigma for power in range(size)])
@@ -60,7 +60,7 @@ class LinearGuide:
         if rank < size:
             raise SymgeoError(
                 f"the auxiliary process is not controllable: [σ, Bσ, B²σ, …] has rank {rank}, not "
-                f"{size}, so it has no density. Give sigma full rank, or a B that mixes the coordinates."
+                f"{size}, so it has no density. Give sigma full rank, or a B that mixes more."
             )
         return B, np.broadcast_to(beta, size), sigma
 

@@ -34,7 +34,7 @@ def inspect_terrain(kernels: Kernels, legs: Legs, cut: float) -> Terrain:
     # Under even, negative curvature geodesics never meet again.
     even = most.scalar + most.minus_scalar <= 1e-6 * curvature
     opening = even & (most.focusing <= 1e-9 * curvature)
-    # By Gauss's equation, bending accounts for all the curvature only where it is the same all round.
+    # By Gauss's equation, bending and curvature agree only where the bending is even.
     planes = kernels.dim * (kernels.dim - 1)
     is_round = (
         even

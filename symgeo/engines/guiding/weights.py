@@ -80,7 +80,7 @@ class Weigher:
         keep: bool = False,
         repeats: float = 1,
     ) -> Weighed:
-        """Run guide `columns[i]` on `draws[..., i]`, from the guides' own x and t or from others."""
+        """Run guide `columns[i]` on `draws[..., i]`, from the guides' own x and t or others."""
         guides = self.guides
         t = guides.t[columns] if t is None else t
         x = guides.x[:, columns] if x is None else x
@@ -154,7 +154,7 @@ class Weigher:
         return x[:, run], before.x[:, run], -growth[run]
 
     def _lanes(self, columns: Array, kind: int) -> slice | Array:
-        """The lanes whose guide is of this kind: as a slice if they are adjacent, to save copies."""
+        """The lanes whose guide is of this kind: a slice if they are adjacent, to save copies."""
         index = np.flatnonzero((self.guides.kind[columns] == kind) & (columns >= 0))
         if index.size and index[-1] - index[0] == index.size - 1:
             return slice(index[0], index[-1] + 1)
