@@ -52,7 +52,7 @@ plugins:
           paths: [.]
           options:
             docstring_section_style: list
-            filters: ["!^_"]
+            filters: ["!^_", "!^(kernels|name|diagnosed|describe)$"]
             heading_level: 3
             members_order: source
             merge_init_into_class: true

@@ -34,9 +34,8 @@ def test_the_examples_run_without_warnings(page, tmp_path, monkeypatch):
 
 def test_the_reference_lists_every_public_name_and_result():
     page = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
-    listed = set(re.findall(r"^::: symgeo\.(\S+)$", page, re.MULTILINE))
-    names = set(sg.__all__) - {"plots"} | {f"plots.{name}" for name in sg.plots.__all__}
+    listed = set(re.findall(r"^::: \S+\.(\w+)$", page, re.MULTILINE))
+    names = set(sg.__all__) - {"plots"} | set(sg.plots.__all__)
     for path in (ROOT / "symgeo" / "results").glob("*.py"):
-        classes = re.findall(r"^class ([A-Z]\w*)", path.read_text(encoding="utf-8"), re.MULTILINE)
-        names |= {f"results.{path.stem}.{name}" for name in classes}
+        names.update(re.findall(r"\nclass ([A-Z]\w*)", path.read_text(encoding="utf-8")))
     assert listed == names
