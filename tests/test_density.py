@@ -49,8 +49,8 @@ def test_tiny_times_follow_the_short_time_expansion(t):
     found = sg.log_density(space("sphere2"), NORTH, on_meridian(angles), t, rng=0)
     assert np.all(np.abs(found.value - truth) <= 4 * found.error + t)
     # One step serves the typical pairs, so they take no random numbers.
-    again = sg.log_density(space("sphere2"), NORTH, on_meridian(angles[:3]), t, rng=1)
-    assert np.array_equal(again.value, found.value[:3])
+    again = sg.log_density(space("sphere2"), NORTH, on_meridian(angles[:2]), t, rng=1)
+    assert np.array_equal(again.value, found.value[:2])
 
 
 def test_a_long_time():

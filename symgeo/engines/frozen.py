@@ -12,7 +12,7 @@ import numpy as np
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import split, streams
 from symgeo.engines.density import block_size
-from symgeo.engines.guiding.guides import Guides, arc_guides, on_grid
+from symgeo.engines.guiding.guides import ROUTE, Guides, arc_guides, on_grid
 from symgeo.engines.guiding.images import list_legs
 from symgeo.engines.guiding.legs import Legs, working_grid
 from symgeo.engines.guiding.refining import Goal, Plan, Refinement
@@ -58,8 +58,10 @@ class _Batch:
             grids.append(flat.reshape(len(flat), *draws.shape[1:]))
         return [antithetic(grid) for grid in grids]
 
-    def frozen_noise(self, kernels: Kernels) -> list[Array]:
-        return self.noise or self.expand(self.draw(kernels, np.random.default_rng(self.seed), 1))
+    def frozen_noise(self, kernels: Kernels, copy: int = 0) -> list[Array]:
+        if self.noise and not copy:
+            return self.noise
+        return self.expand(self.draw(kernels, np.random.default_rng(self.seed + copy), 1))
 
     def log_means(self, log_weights: Array, trim: bool) -> Array:
         """(variants, lanes) to (variants, pairs). `trim` caps a lone weight far above the rest."""
@@ -163,11 +165,12 @@ def _evaluate(
     x: Array | None,
     stretch: Array,
     draws: Array | None,
+    copy: int,
     repeats: int,
     follow: bool,
 ) -> Array:
     """Log densities as (grids, variants, pairs)."""
-    noises = batch.frozen_noise(kernels) if draws is None else batch.expand(draws)
+    noises = batch.frozen_noise(kernels, copy) if draws is None else batch.expand(draws)
     count, guides = len(batch.columns), batch.weighers[0].guides
     weighers = batch.weighers
     if follow:
@@ -225,6 +228,7 @@ class FrozenBridges:
 
     Attributes:
         error: The expected error of each log density. It is inf where no path joins the pair.
+        has_routes: Whether any pair is guided along a route, and not by arcs alone.
     """
 
     def __init__(
@@ -264,6 +268,7 @@ class FrozenBridges:
         batches, errors = zip(*kernels.run(_plan_block, tasks, "bridges"), strict=True)
         self._batches: list[_Batch] = list(itertools.chain(*batches))
         self.error: Array = np.concatenate(errors)
+        self.has_routes = any((b.weighers[0].guides.kind == ROUTE).any() for b in self._batches)
         self.path_steps = sum(len(b.columns) * b.weighers[0].guides.steps for b in self._batches)
         if self.path_steps * kernels.components < _KEPT_NOISE:
             for batch in self._batches:
@@ -281,6 +286,7 @@ class FrozenBridges:
         x: Array | None = None,
         stretch: Any = 1.0,
         draws: Sequence[Array] | None = None,
+        copy: int = 0,
         by_grid: bool = False,
     ) -> Array:
         """Each pair's log density, as (pairs,) or, given several variants, as (variants, pairs).
@@ -291,6 +297,7 @@ class FrozenBridges:
                 wrapped round a period.
             stretch: A factor on all the times, in each variant.
             draws: Noise from `draw`, in place of the frozen noise.
+            copy: Which of any number of independent frozen noises to use.
             by_grid: Give the fine and the coarse grid's values, along a first axis. Densities can
                 be averaged over variants without bias only before they are `extrapolated`.
         """
@@ -302,7 +309,7 @@ class FrozenBridges:
         ]
         shape = np.broadcast_shapes(*counts)
         factors = np.broadcast_to(stretch, shape).ravel()
-        settings = 10 * len(self._batches), self._smooth
+        settings = copy, 10 * len(self._batches), self._smooth
         tasks = [
             (kernels, batch, x, factors, draws[i] if draws else None, *settings)
             for i, batch in enumerate(self._batches)

@@ -1,4 +1,4 @@
-"""The likelihood of a centre and a time, near one point, and the climb to its maximum."""
+"""The likelihood of a centre and a time, to second order about one point."""
 
 from __future__ import annotations
 
@@ -7,21 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from symgeo.backends.job import Array
-from symgeo.engines.centre.sample import Sample, nearest_image
-from symgeo.engines.frozen import FrozenBridges
-from symgeo.engines.shooting import follow_geodesics
+from symgeo.engines.centre.sample import Sample
+from symgeo.engines.frozen import FrozenBridges, extrapolated
 from symgeo.errors import SymgeoError
 from symgeo.kernels.interface import Kernels
 
 # Lengths here are in units of the spread of one observation, and times are in logarithms.
-_LONGEST_STEP, _REBUILD = 0.7, 0.35
+_REBUILD = 0.35
 _NOISE = 0.03
-_NEWTON_STEPS, _ASCENT_STEPS = 40, 1000
-# A time this many times the first guess is on its way to infinity.
-_RUNAWAY = 12.0
-# So is one at which each point holds less than this share of a Gaussian one's information.
-_FLAT = 0.05
-_VALUES_AT_ONCE = 2**22
+# The Monte Carlo error that may remain: in standard errors, and as a share of the information.
+_ESTIMATE_ERROR, _INFORMATION_ERROR, _MOST_COPIES = 0.05, 0.045, 16
 
 
 def noise_rate(kernels: Kernels, x: Array) -> float:
@@ -46,36 +41,57 @@ class Expansion:
     information: Array
     score_products: Array
 
-
-@dataclass(frozen=True)
-class Summit:
-    expansion: Expansion
-    converged: bool
-    trace: Array  # the iterates, as columns
-    times: Array
+    def stepped(
+        self, geometry: Kernels, x: Array, t: float, step: Array, total: float
+    ) -> Expansion:
+        """The expansion at the maximum, where the step there is too short to need a new one."""
+        dim, information = geometry.dim, self.information.copy()
+        carried = geometry("whitening")(x=x[:, 0], v=self.frame).white_tangent
+        left, _, right = np.linalg.svd(carried, full_matrices=False)
+        units = self.units * np.where(np.arange(len(step)) < dim, np.sqrt(t / self.t), 1)
+        products = self.score_products - np.outer(self.gradient, self.gradient) / total
+        # A longer time weakens the pull on the centre, and that pull is now zero.
+        information[dim:, :dim] -= self.gradient[:dim]
+        information[:dim, dim:] = information[dim:, :dim].T
+        value = self.value + float(step @ self.gradient) / 2
+        return Expansion(
+            x, t, left @ right, units, value, self.error, 0 * step, information, products
+        )
 
 
 class _Stencil:
-    """Central differences of the given widths: along each axis, and along each pair of axes."""
+    """Central differences along each axis and, if `crossed`, along each pair of axes."""
 
-    def __init__(self, widths: Array, crossed: bool) -> None:
-        size, self._widths = len(widths), widths
+    def __init__(self, size: int, width: float, crossed: bool) -> None:
+        self._size, self._width = size, width
         self._pairs = np.triu_indices(size, 1 if crossed else size)
         axes = np.hstack([np.eye(size), np.eye(size)[:, self._pairs].sum(axis=1)])
-        signs = np.hstack([np.zeros((size, 1)), axes, -axes])
-        self.offsets = signs * widths[:, None]
-        self.slopes = signs * (np.abs(signs).sum(axis=0) == 1) / (2 * widths[:, None])
+        self.offsets = np.hstack([np.zeros((size, 1)), axes, -axes]) * width
+
+    def _sides(self, values: Array) -> Array:
+        return values[1:].reshape(2, -1, *values.shape[1:])
+
+    def slopes(self, values: Array) -> Array:
+        ahead, behind = self._sides(values)[:, : self._size]
+        return (ahead - behind) / (2 * self._width)
+
+    def bends(self, values: Array) -> Array:
+        return (self._sides(values).sum(axis=0) - 2 * values[0]) / self._width**2
 
     def hessian(self, values: Array) -> Array:
-        size, (i, j) = len(self._widths), self._pairs
-        bends = values[1:].reshape(2, -1).sum(axis=0) - 2 * values[0]
-        hessian = np.diag(bends[:size])
-        hessian[i, j] = hessian[j, i] = (bends[size:] - bends[i] - bends[j]) / 2
-        return hessian / np.outer(self._widths, self._widths)
+        bends, (i, j) = self.bends(values), self._pairs
+        hessian = np.diag(bends[: self._size])
+        hessian[i, j] = hessian[j, i] = (bends[self._size :] - bends[i] - bends[j]) / 2
+        return hessian
 
 
 class Likelihood:
-    """Builds frozen bridges from the centre to the data, and again after a long move."""
+    """Builds frozen bridges from the centre to the data, and again after a long move.
+
+    Attributes:
+        efficiency: The information about the centre, over that of a Gaussian sample.
+        moved: How far the centre has gone since the bridges were built. Its mover adds to it.
+    """
 
     def __init__(
         self,
@@ -83,175 +99,85 @@ class Likelihood:
         sample: Sample,
         free_time: bool,
         rng: np.random.Generator,
-        rough: bool = False,
+        coarseness: float = 1.0,
     ) -> None:
         self.kernels, self.geometry = kernels, kernels.brownian()
-        self.sample, self.free_time, self.rng = sample, free_time, rng
+        self.sample, self.free_time, self.rng, self.coarseness = sample, free_time, rng, coarseness
+        self.efficiency, self.moved = 1.0, np.inf
         # Wide differences smooth over the roughness of single paths. Their own error, which grows
         # as their square, stays small against the standard error.
-        self._difference = float(np.clip(0.45 / max(sample.total, 1) ** 0.25, 0.04, 0.25))
-        self._coarseness = 3 if rough else 1
-        self._bridges: FrozenBridges | None = None
-        self._built_for, self._moved, self._efficiency = 0.0, 0.0, 1.0
+        self._width = float(np.clip(0.45 / max(sample.total, 1) ** 0.25, 0.04, 0.25))
 
-    def _build(self, x: Array, t: float) -> FrozenBridges:
+    @property
+    def is_rough(self) -> bool:
+        """Where routes were needed, nearby paths part so fast that derivatives are noisy."""
+        return self._bridges.has_routes and self.coarseness == 1
+
+    def _build(self, x: Array, t: float) -> None:
         points, weights = self.sample
         # Where the data say little, Monte Carlo error must be smaller still.
-        noise = _NOISE * float(np.clip(np.sqrt(self._efficiency), 0.4, 1))
+        noise = _NOISE * float(np.clip(np.sqrt(self.efficiency), 0.4, 1))
         # A point that stands for many repeats its Monte Carlo error as often.
-        noise /= np.sqrt(max((weights**2).sum() / weights.sum(), 1.0))
+        noise = max(noise / np.sqrt(max((weights**2).sum() / weights.sum(), 1.0)), 0.004)
         bias = min(0.1 / np.sqrt(max(self.sample.total, len(weights))), 0.02)
-        starts, times = np.broadcast_to(x, points.shape), np.full(len(weights), t)
-        bridges = FrozenBridges(
+        pairs = np.broadcast_to(x, points.shape), points, np.full(len(weights), t)
+        self._bridges = FrozenBridges(
             self.kernels,
-            starts,
-            points,
-            times,
+            *pairs,
             rng=self.rng,
-            noise=max(noise, 0.004) * self._coarseness,
-            bias=bias * self._coarseness,
+            noise=noise * self.coarseness,
+            bias=bias * self.coarseness,
         )
-        if not np.isfinite(bridges.error).all():
+        if not np.isfinite(self._bridges.error).all():
             raise SymgeoError(
-                f"no path was found from the centre to point {bridges.error.argmax()} of the data. "
-                "Points on separate components have no common centre."
+                f"no path was found from the centre to point {self._bridges.error.argmax()} of the "
+                "data. Points on separate components have no common centre."
             )
-        self._built_for, self._moved = t, 0.0
-        return bridges
+        self._built_for, self.moved = t, 0.0
 
-    def expand(self, x: Array, t: float, second_order: bool = True) -> Expansion:
+    def _values(self, stencil: _Stencil, x: Array, stretch: Array, sharp: bool) -> Array:
+        """Log densities as (stencil points, data). If `sharp`, from as many paths as it takes."""
+        weights, size = self.sample.weights, len(stencil.offsets)
+        pooled = self._bridges.log_densities(x=x, stretch=stretch, by_grid=True)
+        values, variances = extrapolated(*pooled), np.zeros((2, size))
+        for count in range(1, _MOST_COPIES if sharp else 1):
+            more = self._bridges.log_densities(x=x, stretch=stretch, by_grid=True, copy=count)
+            gaps = (extrapolated(*more) - values) * weights
+            derivatives = np.array([stencil.slopes(gaps), stencil.bends(gaps)[:size]])
+            variances += (derivatives**2).sum(axis=2) * count / (count + 1)
+            pooled = np.logaddexp(pooled, more)
+            values = extrapolated(*pooled) - np.log(count + 1)
+            information = np.abs(stencil.bends(values @ weights)[:size])
+            allowed = [_ESTIMATE_ERROR**2 * information, (_INFORMATION_ERROR * information) ** 2]
+            if (variances / (count * (count + 1)) < allowed).all():
+                break
+        return values
+
+    def expand(self, x: Array, t: float, crossed: bool = True, sharp: bool = False) -> Expansion:
         """By central differences, all in one batch."""
         geometry, weights = self.geometry, self.sample.weights
-        if self._bridges is None or self._moved > _REBUILD:
-            self._bridges = self._build(x, t)
+        if self.moved > _REBUILD:
+            self._build(x, t)
         dim, size = geometry.dim, geometry.dim + self.free_time
         spread = np.sqrt(noise_rate(self.kernels, x) * t)
         # Over a long time the manifold's own size, not the noise's, limits a difference.
         bending = geometry("roughness")(x=x[:, 0], w=np.eye(geometry.components)).bending.max()
-        units = np.where(
-            np.arange(size) < dim, spread / np.fmax(1, spread * np.sqrt(bending) / 2), 1.0
-        )
-        stencil = _Stencil(np.full(size, self._difference), second_order)
-        offsets = stencil.offsets * units[:, None]
-        frame = geometry.tangent_frames(x)[0]
-        starts = geometry("shift")(x=x[:, 0], w=frame @ offsets[:dim]).x
-        stretch = t / self._built_for * np.exp(offsets[dim:].sum(axis=0))
-        totals, scores = np.zeros(len(stretch)), np.zeros((size, len(weights)))
-        for some in np.array_split(
-            np.arange(len(stretch)), -(-len(stretch) * len(weights) // _VALUES_AT_ONCE)
-        ):
-            values = self._bridges.log_densities(x=starts[:, some], stretch=stretch[some])
-            totals[some] = values @ weights
-            scores += stencil.slopes[:, some] @ values
+        spread /= np.fmax(1, spread * np.sqrt(bending) / 2)
+        units = np.where(np.arange(size) < dim, spread, 1.0)
+        stencil, frame = _Stencil(size, self._width, crossed), geometry.tangent_frames(x)[0]
+        starts = geometry("shift")(x=x[:, 0], w=frame @ stencil.offsets[:dim] * spread).x
+        stretch = t / self._built_for * np.exp(stencil.offsets[dim:].sum(axis=0))
+        values = self._values(stencil, starts, stretch, sharp and self.is_rough)
+        totals, scores = values @ weights, stencil.slopes(values)
         if not np.isfinite(totals).all():
-            raise SymgeoError(
-                "the likelihood is not finite here: the centre has run into an edge of the domain."
-            )
-        information = -stencil.hessian(totals)
-        self._efficiency = abs(np.trace(information[:dim, :dim])) / (dim * self.sample.total)
-        error = float(np.linalg.norm(self._bridges.error * weights))
-        products, gradient = (scores * weights) @ scores.T, scores @ weights
+            raise SymgeoError("the likelihood is not finite here: the centre has run into an edge.")
+        gradient, information = scores @ weights, -stencil.hessian(totals)
+        self.efficiency = abs(np.trace(information[:dim, :dim])) / (dim * self.sample.total)
         # In s = log t the likelihood is near a(x)·exp(−s) + b·s, and that gives these errors.
-        information[dim:, :dim] -= np.diag(information)[:dim] * self._difference**2 / 4
+        information[dim:, :dim] -= np.diag(information)[:dim] * self._width**2 / 4
         information[:dim, dim:] = information[dim:, :dim].T
-        gradient[dim:] -= np.diag(information)[dim:] * self._difference**2 / 5
+        gradient[dim:] -= np.diag(information)[dim:] * self._width**2 / 5
+        value, error = float(totals[0]), float(np.linalg.norm(self._bridges.error * weights))
         return Expansion(
-            x, t, frame, units, float(totals[0]), error, gradient, information, products
+            x, t, frame, units, value, error, gradient, information, (scores * weights) @ scores.T
         )
-
-    def moved(self, at: Expansion, step: Array, method: str) -> tuple[Array, float]:
-        """The centre and the time after `step`, shortened until the centre is in the domain."""
-        geometry, dim = self.geometry, self.geometry.dim
-        while True:
-            w = at.frame @ (step * at.units)[:dim, None]
-            v = geometry("whitening")(x=at.x, v=w).plain
-            if method == "exp-ascent":
-                x = follow_geodesics(geometry, at.x, v)[0]
-            elif method == "projected-ascent":
-                x = geometry.settle(geometry("move")(x=at.x, v=v).x)
-            else:
-                x = geometry.settle(geometry("shift")(x=at.x, w=w).x)
-            if geometry.is_valid(x).all():
-                self._moved += float(np.linalg.norm(step))
-                return x, at.t * float(np.exp(step[dim:].sum()))
-            step = step / 2
-
-    def climb(
-        self,
-        x: Array,
-        t: float,
-        method: str = "auto",
-        step_size: float | None = None,
-        found: Array | None = None,
-    ) -> Summit:
-        """Newton's method, or gradient ascent with a fixed step (Corstanje's Algorithms 3 and 4).
-
-        A climb that nears one of the summits already `found` is given up.
-        """
-        newton, first_t, total = method == "auto", t, self.sample.total
-        dim, trace, times = self.geometry.dim, [x], [t]
-        self._bridges, converged, caution, last = None, False, 1.0, None
-        for _ in range(_NEWTON_STEPS if newton else _ASCENT_STEPS):
-            at = self.expand(x, t, second_order=newton)
-            if newton:
-                values, vectors = np.linalg.eigh(at.information)
-                step = vectors @ (
-                    vectors.T @ at.gradient / np.maximum(np.abs(values), 1e-3 * total)
-                )
-                # Newton's method leaves an error of about the square of its last step.
-                converged = bool(
-                    step @ step
-                    < min(0.1 / np.sqrt(total), 0.01) * min(self._efficiency, 1) * self._coarseness
-                )
-            else:
-                rate = 0.5 / total if step_size is None else step_size / at.units[0] ** 2
-                step = at.gradient * np.where(
-                    np.arange(len(at.units)) < dim, rate, 1 / (total * dim)
-                )
-                converged = bool(np.linalg.norm(at.gradient) < 1e-3 * np.sqrt(total))
-            heading = np.concatenate([at.frame @ step[:dim], step[dim:]])
-            if last is not None and step_size is None and last @ heading < -0.7 * last @ last:
-                caution /= 2  # it is swinging from side to side
-            last = heading
-            step = step * min(
-                1 if converged else caution, _LONGEST_STEP / (np.linalg.norm(step) + 1e-300)
-            )
-            x, t = self.moved(at, step, method)
-            trace.append(x)
-            times.append(t)
-            if found is not None and _is_near(self.geometry, x, found, 0.4 * at.units[0]):
-                return Summit(at, False, x, np.array([t]))
-            flat = self._efficiency < _FLAT and t > 2 * first_t and not self.kernels.has_drift
-            if (
-                converged
-                or flat
-                or t > _RUNAWAY * first_t * (1 if not self.kernels.has_drift else 100)
-            ):
-                break
-        at = self._last_step(at, x, t, step) if newton and converged else self.expand(x, t)
-        converged &= bool(np.linalg.eigvalsh(at.information)[0] > 0)
-        return Summit(at, converged, np.concatenate(trace, axis=1), np.array(times))
-
-    def _last_step(self, at: Expansion, x: Array, t: float, step: Array) -> Expansion:
-        """The expansion after a step too short to change its second-order terms."""
-        carried = self.geometry("whitening")(x=x[:, 0], v=at.frame).white_tangent
-        left, _, right = np.linalg.svd(carried, full_matrices=False)
-        units = at.units * np.where(np.arange(len(step)) < self.geometry.dim, np.sqrt(t / at.t), 1)
-        products = at.score_products - np.outer(at.gradient, at.gradient) / self.sample.total
-        # A longer time weakens the pull on the centre, and that pull is now zero.
-        dim, information = self.geometry.dim, at.information.copy()
-        information[dim:, :dim] -= at.gradient[:dim]
-        information[:dim, dim:] = information[dim:, :dim].T
-        value = at.value + float(step @ at.gradient) / 2
-        return Expansion(
-            x, t, left @ right, units, value, at.error, 0 * step, information, products
-        )
-
-
-def _is_near(geometry: Kernels, x: Array, others: Array, radius: float) -> bool:
-    x = np.broadcast_to(x, others.shape)
-    return bool(
-        (
-            geometry("short_log")(x=x, y=nearest_image(geometry, x, others)[0]).squared < radius**2
-        ).any()
-    )

@@ -10,7 +10,8 @@ import scipy
 
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers, generator
-from symgeo.engines.centre.likelihood import Expansion, Likelihood, Summit, noise_rate
+from symgeo.engines.centre.climbing import Summit, climb
+from symgeo.engines.centre.likelihood import Expansion, Likelihood, noise_rate
 from symgeo.engines.centre.sample import Sample, read_sample, rough_centres
 from symgeo.engines.density import require_noise
 from symgeo.errors import AccuracyWarning, SymgeoError
@@ -132,14 +133,14 @@ def find_summits(
             np.concatenate([times[:1], times[:others]]),
         )
     exact = Likelihood(kernels, sample, known is None, rng)
-    summits = [exact.climb(x[:, :1], float(times[0]), method, step_size)]
+    summits = [climb(exact, x[:, :1], float(times[0]), method, step_size)]
     # Most other starts lead to the same summit, and a rough likelihood shows that soon enough.
-    rough = Likelihood(kernels, sample.thinned(_ROUGH_POINTS), known is None, rng, rough=True)
+    rough = Likelihood(kernels, sample.thinned(_ROUGH_POINTS), known is None, rng, coarseness=3)
     for other, t in zip(x.T[1:, :, None], times[1:], strict=True):
         found = np.concatenate([summit.expansion.x for summit in summits], axis=1)
-        rival = rough.climb(other, float(t), found=found)
+        rival = climb(rough, other, float(t), found=found)
         if rival.converged:
-            rival = exact.climb(rival.expansion.x, rival.expansion.t, found=found)
+            rival = climb(exact, rival.expansion.x, rival.expansion.t, found=found)
         if rival.converged:
             summits.append(rival)
     return sorted(summits, key=lambda summit: -summit.expansion.value)

@@ -10,7 +10,8 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers, generator
-from symgeo.engines.centre.likelihood import Summit, noise_rate
+from symgeo.engines.centre.climbing import Summit
+from symgeo.engines.centre.likelihood import noise_rate
 from symgeo.engines.centre.mean import find_summits, model_covariance, read_data
 from symgeo.engines.centre.sample import Sample, nearest_image, rough_centres
 from symgeo.engines.chains import PROPOSALS, WARMUP, Sampler, State, log_prior, noise_memory

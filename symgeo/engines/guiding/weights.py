@@ -66,7 +66,10 @@ class Weigher:
         self.guides = guides
         clocks = clock(guides.grid)
         self._tables, self._last = _tables(guides, clocks), clocks[-1]
-        self._rivals, self._kinds = _rivals(guides), np.flatnonzero(np.bincount(guides.kind))
+        self._rivals, self._kinds = (
+            _rivals(guides),
+            np.flatnonzero(np.bincount(guides.kind)).tolist(),
+        )
 
     def weigh(
         self,
