@@ -14,7 +14,7 @@ from symgeo.declare.groups import MatrixGroup, matrix_symbols
 from symgeo.declare.kinds import Chart, Embedding, LevelSet
 from symgeo.declare.manifold import Manifold
 from symgeo.errors import SymgeoError, TooLargeError
-from symgeo.kernels.arrays import count, positive_number
+from symgeo.kernels.arrays import as_floats, count, positive_number
 
 MAX_SPD_ORDER = 4
 MAX_STIEFEL_COLUMNS = 6
@@ -49,6 +49,8 @@ def Circle() -> LevelSet:
 
 def Ellipsoid(*axes: float) -> LevelSet:
     """The ellipsoid with these semi-axes, which are its parameters `a_1`, `a_2`, …"""
+    if len(axes) == 1:  # given as one sequence
+        axes = tuple(as_floats(axes[0], "axes").ravel())
     x = _symbols(count(len(axes), "the number of axes", 2))
     a = sp.symbols(f"a_1:{len(axes) + 1}", positive=True)
     equation = sp.Add(*((c / length) ** 2 for c, length in zip(x, a, strict=True))) - 1

@@ -201,7 +201,7 @@ def condition(domain: Any) -> Any:
         return sp.And(*map(condition, domain))
     if domain is None or domain is True:
         return sp.true
-    if domain is False or domain == sp.false:
+    if domain is False or domain is sp.false:
         raise SymgeoError("the domain is empty.")
     if not isinstance(domain, sp.logic.boolalg.Boolean) or domain.is_Symbol:
         raise SymgeoError(f"domain must be a SymPy condition, such as y > 0, not {domain!r}.")

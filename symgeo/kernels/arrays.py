@@ -50,6 +50,8 @@ def _as_float(entry: Any, name: str, shape: tuple[int, ...], index: int) -> floa
     days = "/ np.timedelta64(1, 'D')"
     if isinstance(entry, _DURATIONS):
         line = f"np.array({name}, dtype='timedelta64[us]') {days}"
+    elif getattr(entry, "tzinfo", None):
+        line = f"dates = pd.to_datetime({name}, utc=True); (dates - dates.min()) {days}"
     elif isinstance(entry, _DATES):
         line = f"(np.array({name}) - np.array({name}).min()) {days}"
     elif hasattr(entry, "to_timestamp") or (isinstance(entry, str) and _WRITTEN_DATE.match(entry)):
@@ -76,7 +78,7 @@ def _rotations_as_matrices(values: Any, shape: tuple[int, ...], name: str) -> An
     """SciPy's rotations and rigid transforms, alone or in a list or a column."""
     listed = isinstance(values, (list, tuple)) or getattr(values, "ndim", 0) == 1
     first = next(iter(values), None) if listed else values
-    if not type(first).__module__.startswith("scipy.spatial.transform"):
+    if not str(type(first).__module__).startswith("scipy.spatial.transform"):
         return values
     if not all(hasattr(item, "as_matrix") for item in (values if listed else [values])):
         raise SymgeoError(f"{name} must hold SciPy Rotations only, or numbers only.")
@@ -170,7 +172,7 @@ def choice(value: Any, name: str, options: tuple[str, ...]) -> str:
 
 
 def increasing(values: Any, name: str) -> Array:
-    times = as_floats(values, name)
+    times = as_floats(values, name).copy()  # results keep it
     times = times[:, 0] if times.shape[1:] == (1,) else times
     if times.ndim != 1 or not times.size:
         raise SymgeoError(f"{name} must be a flat series of times, but has shape {times.shape}.")

@@ -247,7 +247,7 @@ class Kernels(Core):
         if x is not given or self.layout.points.repeats:
             change = self.layout.points.scatter(x).reshape(rows.shape) - rows
             check_near(rows, np.sqrt(np.einsum("ij,ij->i", change, change)), batch, name)
-        return self.wrap(x), batch
+        return self.wrap(x.copy() if x is given else x), batch
 
     def _onto_groups(self, x: Array) -> Array:
         parts = self.model.space.parts
@@ -339,7 +339,7 @@ def kernels_of(
     """
     Executable.public_calls += 1
     kernels = getattr(process, "kernels", None)
-    if not isinstance(kernels, Kernels):
+    if not isinstance(kernels, Kernels) or not hasattr(process, "manifold"):
         raise SymgeoError(
             f"expected a manifold or a process, such as sg.Sphere(2), not {process!r}."
         )

@@ -162,9 +162,10 @@ class SolidScene(Scene):
 
 def _face(focus: Array, corners: Array, normals: Array, size: float) -> Camera:
     """The view that shows the most of the focus, and shows it most squarely."""
-    if not corners.size:
+    if not corners.size or not np.isfinite(focus).all(axis=0).any():
         return Camera((25, -60), corners.reshape(3, 0), size, 1)
     focus = focus[:, :: 1 + focus.shape[1] // 500]
+    focus = focus[:, np.isfinite(focus).all(axis=0)]
     centres = corners.mean(axis=2)
     facing = normals[:, scipy.spatial.KDTree(centres.T).query(focus.T)[1]]
 

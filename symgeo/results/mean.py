@@ -81,7 +81,7 @@ class DiffusionMean:
         at = geometry.enter(self.mean, "mean")
         entered = [geometry.enter_vectors(v, "vectors", at) for v in (vectors, self.frame)]
         white, axes = (geometry("whitening")(x=x, v=v).white for x, v, _ in entered)
-        return (white.T @ axes).reshape(*entered[0][2], -1)
+        return (white.T @ axes).reshape(*entered[0][2], len(self.frame))
 
     def coordinates(self, points: Any) -> Array:
         """Normal coordinates about the mean, in its frame."""
