@@ -77,6 +77,21 @@ def test_a_phase_is_found_from_the_opposite_side():
     assert abs(near.params[kappa] - 2) < 4 * near.stderr[kappa]
 
 
+def test_a_potential_on_the_circle_with_jumps_over_its_ridge():
+    circle, modes = sg.FlatTorus(1), np.arange(-20, 21)
+    potential = -kappa * sp.cos(circle.coords[0])
+    X = sg.Diffusion(circle, potential=potential, scale=sigma, params={kappa: 1, sigma: 1.2})
+    points = sg.simulate(X, 0.0, np.arange(100), rng=2, backend="numpy").points[0, :, 0]
+    waves = np.exp(1j * np.outer(modes, points))
+
+    def log_likelihood(theta):
+        coupling = np.diag(modes[1:], -1) - np.diag(modes[:-1], 1)
+        flow = scipy.linalg.expm((theta[0] * coupling - np.diag(theta[1] * modes) ** 2) / 2)
+        return np.log((waves[:, 1:] * (flow @ waves[:, :-1].conj())).sum(0).real / 2 / np.pi).sum()
+
+    assert_is_maximum(fit(X, np.arange(100), points), maximise(log_likelihood, [1, 1.2]))
+
+
 def test_a_rate_that_the_gaps_hide_is_not_claimed():
     line = sg.Euclidean(1)
     X = sg.Diffusion(line, [-kappa * line.coords[0]], scale=sigma, params={kappa: 1, sigma: 1})

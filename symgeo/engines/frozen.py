@@ -228,6 +228,7 @@ class FrozenBridges:
 
     Attributes:
         error: The expected error of each log density. It is inf where no path joins the pair.
+        follow: Whether the arcs are aimed anew at each parameter value.
         has_routes: Whether any pair is guided along a route, and not by arcs alone.
     """
 
@@ -247,7 +248,7 @@ class FrozenBridges:
         least_steps: int | None = None,
         smooth: bool = False,
     ) -> None:
-        self.kernels, self.size, self._smooth = kernels, len(t), smooth
+        self.kernels, self.size, self.follow = kernels, len(t), smooth
         allowed = min(0.1 / np.sqrt(self.size), 0.02) if bias is None else bias
         # Extrapolation removes most of the fine grid's error.
         goal = Goal(
@@ -309,7 +310,7 @@ class FrozenBridges:
         ]
         shape = np.broadcast_shapes(*counts)
         factors = np.broadcast_to(stretch, shape).ravel()
-        settings = copy, 10 * len(self._batches), self._smooth
+        settings = copy, 10 * len(self._batches), self.follow
         tasks = [
             (kernels, batch, x, factors, draws[i] if draws else None, *settings)
             for i, batch in enumerate(self._batches)

@@ -145,7 +145,19 @@ def sharp_score(
     slopes = np.column_stack([-np.ones(p), np.eye(p)]) / steps[:, None]
     inverse = np.linalg.inv(peak.information * np.outer(scales, scales) + 1e-10 * np.eye(p))
     influence = inverse * scales / np.sqrt(np.abs(np.diag(inverse)))[:, None]
-    sums = likelihood.total(variants, influence @ slopes, NUMERICAL_ERROR, 1.0)
+    contrasts, bridges = influence @ slopes, likelihood.bridges
+
+    def pilot(follow: bool, sets: int) -> Sums:
+        bridges.follow = follow
+        return likelihood.total(variants, contrasts, np.inf, 1.0, sets)
+
+    sums = pilot(True, 3)
+    if not sums.from_noise.max() < NUMERICAL_ERROR**2:
+        # Arcs aim by the drift run backwards, which near an unstable point is too sensitive.
+        following, fixed = (pilot(follow, 8).roughness.max() for follow in (True, False))
+        bridges.follow = bool(following < fixed)
+        least = min(following, fixed) / (2 * NUMERICAL_ERROR**2)
+        sums = likelihood.total(variants, contrasts, NUMERICAL_ERROR, 1.0, least)
     score = np.linalg.solve(influence, sums.value)
     return score + sum(part.slope(peak.theta)[0] for part in more), sums
 

@@ -165,7 +165,7 @@ class Transitions:
             draws = self.bridges.draw(self._rng, int(np.ceil(sets)))
             evaluate = functools.partial(self.bridges.log_densities, draws=draws, by_grid=True)
             pool.add(
-                np.array([evaluate(kernels) for kernels in variants]), error * wanted * chances / 2
+                np.array([evaluate(kernels) for kernels in variants]), 2 * error * wanted * chances
             )
             if pool.sets < wanted:
                 continue
