@@ -67,10 +67,12 @@ def bridge(
     problem = _Problem(kernels_of(X, backend, workers), x, y, t, paths, steps, rng, "bridge")
     options: tuple[Any, ...] = ("rejection",)
     if arrays.choice(method, "method", ("auto", "pcn")) == "pcn":
-        rho = float(arrays.as_rows(rho, (1,), "rho")[0].max(initial=-1))
-        if not 0 <= rho < 1:
-            raise SymgeoError(f"rho must be at least 0 and below 1, not {rho}.")
-        length = arrays.count(iterations or np.ceil(min(40 / (1 - rho**2), 1e4)), "iterations")
+        correlation = arrays.as_floats(rho, "rho")
+        if correlation.ndim or not 0 <= correlation < 1:
+            raise SymgeoError(f"rho must be one number, at least 0 and below 1, not {rho}.")
+        rho = float(correlation)
+        default = np.ceil(min(40 / (1 - rho**2), 1e4))
+        length = arrays.count(default if iterations is None else iterations, "iterations")
         options = ("crank_nicolson", rho, length)
     finer = [problem.steps * -(-plan.steps // problem.steps) for plan in problem.plans]
     guides = [

@@ -22,7 +22,7 @@ from symgeo.results.density import LikelihoodSurface
 
 _WHOLE_GRID = {1: 400, 2: 5200}
 _LOCAL_SIDE, _LOCAL_ERRORS = 41, 4.0
-_PAIRS_AT_ONCE = 2**20
+_PAIRS_AT_ONCE, _MOST_BRIDGED, _SPECTRAL_SECONDS = 2**20, 1000, 3.0
 
 
 @np.errstate(all="ignore")
@@ -45,8 +45,9 @@ def likelihood_surface(
         data: Points, with shape (n, point…).
         t: The time.
         points: The centres. The default covers a compact curve or surface, with 5,200 points on
-            a surface. Elsewhere it is a grid of four standard errors each way from the diffusion
-            mean, in the plane that the data determine least.
+            a surface. Elsewhere, or where t is too short for eigenfunctions to serve so many
+            pairs, it spans four standard errors each way from the diffusion mean, in the plane
+            that the data determine least.
         weights: How many times each point was observed.
         tol: The error to allow in each log density.
         rng: A seed or a generator.
@@ -60,7 +61,7 @@ def likelihood_surface(
         centres, batch = kernels.enter(points, "points")
     else:
         grid = surface_points(kernels, _WHOLE_GRID[kernels.dim]) if kernels.dim <= 2 else None
-        if grid is None:
+        if grid is None or _bridges_needed(kernels, grid, sample, t, tol) > _MOST_BRIDGED:
             return _near_the_mean(X, kernels, sample, t, tol, random)
         centres, batch = grid, grid.shape[1:]
     count = centres.shape[1]
@@ -76,17 +77,29 @@ def likelihood_surface(
     )
 
 
+def _from_eigenfunctions(
+    kernels: Kernels, centres: Array, data: Array, t: float, tol: float
+) -> tuple[Array, Array]:
+    shape = centres.shape[1], data.shape[1]
+    if not spectral_pays(kernels, np.array([t]), shape[0] * shape[1]):
+        return np.zeros(shape), np.full(shape, np.inf)
+    return spectral.log_density_table(kernels, centres, data, t, tol, _SPECTRAL_SECONDS)
+
+
+def _bridges_needed(kernels: Kernels, grid: Array, sample: Sample, t: float, tol: float) -> float:
+    """About how many of a grid's pairs the eigenfunctions leave to bridges."""
+    errors = _from_eigenfunctions(kernels, grid[:, ::4], sample.thinned(50).points, t, tol)[1]
+    return float(np.mean(~(errors <= tol))) * grid.shape[1] * len(sample.weights)
+
+
 def _table(
     kernels: Kernels, centres: Array, data: Array, t: float, tol: float, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    shape = centres.shape[1], data.shape[1]
-    values, errors = np.zeros(shape), np.full(shape, np.inf)
-    if spectral_pays(kernels, np.array([t]), values.size):
-        values, errors = spectral.log_density_table(kernels, centres, data, t, tol)
+    values, errors = _from_eigenfunctions(kernels, centres, data, t, tol)
     i, j = np.nonzero(~(errors <= tol))
     if i.size:
         values[i, j], errors[i, j] = log_densities(
-            kernels, centres[:, i], data[:, j], np.full(len(i), t), 0.0, tol, rng
+            kernels, centres[:, i], data[:, j], np.full(len(i), t), 0.0, tol, rng, "bridge"
         )
     return values, errors
 
