@@ -249,3 +249,40 @@ def test_names_stay_text_in_summaries_and_figures():
         assert rate.name in result.summary()
     for result in (fitted, posterior, sg.impute(*series, [1, 50], **NUMPY)):
         np.ravel(result.plot())[0].figure.canvas.draw()
+
+
+def test_a_domain_survives_the_assumptions_of_its_symbols():
+    a, b = sp.symbols("a b", positive=True)
+    half_plane = pickle.loads(pickle.dumps(sg.Chart((a, b), sp.eye(2) / b**2, domain=b > 0)))
+    assert half_plane.distance([-1, 1], [-1, np.e], **NUMPY) == pytest.approx(1)
+    arc = sg.Embedding([a], [sp.cos(a), sp.sin(a)], domain=(a > 0) & (a < sp.pi))
+    for M, outside in ((half_plane, [1, -1]), (arc, -1)):
+        with pytest.raises(sg.SymgeoError, match="outside the domain"):
+            M.metric(outside)
+    half_line = sg.Chart([a], [[1]], domain=a > 0)
+    exited = sg.simulate(half_line, 1, 1, paths=2000, save="end", **NUMPY).exited
+    assert abs(exited.mean() - 0.3173) < 4 * np.sqrt(0.3173 * 0.6827 / 2000)
+    inside = (a > 0) & (a < sp.pi) & (b > 0) & (b < 2 * sp.pi)
+    globe = sg.Chart((a, b), sp.diag(1, sp.sin(a) ** 2), domain=inside)
+    assert globe.distance([0.1, 0], [1, np.pi], **NUMPY) == pytest.approx(1.1)
+
+
+def test_infinite_bounds_and_periods_that_are_parameters():
+    c = sp.Symbol("c")
+    assert sg.Chart([c], [[1 / c**2]], domain=(c > 0) & (c < sp.oo)).metric(2) == 0.25
+    circle = sg.Chart([u], [[1]], periods={u: c}, params={c: 3})
+    assert circle.with_params({c: 5}).exp(4, 2, **NUMPY) == pytest.approx([1])
+    with pytest.raises(sg.SymgeoError, match="period must be positive"):
+        circle.with_params({c: -5})
+
+
+def test_a_quantity_stands_for_its_formula():
+    sphere = sg.Sphere(2)
+    climbing = sg.Diffusion(sphere, drift=sphere.grad(calls.z))
+    assert climbing.ito_drift([1, 0, 0]) == pytest.approx([-1, 0, 1])
+
+
+def test_a_drift_in_time_without_noise():
+    t = sp.Symbol("t")
+    process = sg.Diffusion(sg.Euclidean(1), drift=sp.sin(t), scale=0, time=t)
+    assert sg.simulate(process, 0, np.pi, **NUMPY).end.item() == pytest.approx(2, abs=1e-3)

@@ -10,7 +10,7 @@ import sympy as sp
 from symgeo.declare import checks, reading
 from symgeo.declare.manifold import Manifold
 from symgeo.errors import SymgeoError
-from symgeo.geometry.declarations import Space, substitute
+from symgeo.geometry.declarations import Space, free_symbols, substitute
 from symgeo.kernels.layout import Arrangement, Layout
 
 
@@ -87,6 +87,11 @@ class Quotient(Manifold):
             raise SymgeoError(
                 f"maps must be a list of images of M.coords, each of shape {M.point_shape}, "
                 f"but has shape {images.shape}."
+            )
+        if not free_symbols(images.tolist()):
+            raise SymgeoError(
+                "maps must be images of M.coords, but holds only numbers. For a matrix A, pass "
+                "A @ sp.Matrix(M.coords)."
             )
         images = images.reshape(-1, *M.point_shape)
         symmetries = M._resolve(tuple(reading.vector(m, layout.points, "a map") for m in images))

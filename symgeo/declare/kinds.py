@@ -30,12 +30,16 @@ class _InCoordinates(Manifold):
             reading.find_symbol(key, symbols, "coordinate"): reading.expression(period, "periods")
             for key, period in reading.mapping(periods, "periods").items()
         }
+        bounded = domain is not None and domain is not True
         formulas = (metric, embedding, reading.condition(domain), tuple(given.values()))
         values = reading.parameters(params, formulas)
         reading.distinct_names((*symbols, *values))
         metric, embedding, domain, lengths = reading.resolve(formulas, (*symbols, *values))
         found = find_periods(symbols, embedding, values) if embedding else {}
         declared = found | dict(zip(given, lengths, strict=True))
+        if bounded:
+            free = [c for c in symbols if c not in declared or domain.has(c)]
+            domain = reading.with_assumed_signs(domain, free, (metric, embedding))
         rest, entries = split_domain(symbols, domain, declared, values)
         layout = Layout(points, points, entries)
         if cover := found and find_half_turn(symbols, embedding, rest, found, values):
@@ -147,7 +151,10 @@ class LevelSet(Manifold):
                 f"a level set in {len(symbols)} coordinates needs from 1 to {len(symbols) - 1} "
                 f"equations, but has {len(zeros)}."
             )
-        space = Space(symbols, equations=zeros, domain=reading.condition(domain))
+        condition = reading.condition(domain)
+        if domain is not None and domain is not True:
+            condition = reading.with_assumed_signs(condition, symbols, ())
+        space = Space(symbols, equations=zeros, domain=condition)
         super().__init__(space, Layout(points, points), reading.parameters(params, space))
 
 

@@ -32,6 +32,8 @@ class Manifold(Declared):
         self._validate()
 
     def _validate(self) -> None:
+        if not (self.kernels.periods[1] > 0).all():
+            raise SymgeoError(f"a period must be positive, but is {self.kernels.periods[1].min()}.")
         self.kernels.samples  # noqa: B018 - the search raises if there is no valid point
 
     def __repr__(self) -> str:

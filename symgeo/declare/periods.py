@@ -10,6 +10,7 @@ import sympy as sp
 from symgeo.declare.reading import Params
 from symgeo.errors import SymgeoError
 from symgeo.geometry.declarations import Model, Space, Vector
+from symgeo.geometry.dynamics import margin
 from symgeo.kernels.core import Core
 from symgeo.kernels.survey import programs_of
 
@@ -54,13 +55,13 @@ def _bound(
     """The bounds that a condition puts on one coordinate alone: (is it a lower one, its value)."""
     if not isinstance(condition, (sp.Gt, sp.Ge, sp.Lt, sp.Le)):
         return []
-    if condition.lts == sp.Abs(coord) and not condition.gts.has(*coords):
+    if condition.lts == sp.Abs(coord, evaluate=False) and not condition.gts.has(*coords):
         return [(True, -condition.gts), (False, condition.gts)]
-    margin = condition.gts - condition.lts
-    slope = margin.diff(coord)
-    if margin.free_symbols & set(coords) != {coord} or not slope.is_number or slope == 0:
+    room = margin(condition)
+    slope = room.diff(coord)
+    if room.free_symbols & set(coords) != {coord} or not slope.is_number or slope == 0:
         return []
-    return [(bool(slope > 0), -margin.xreplace({coord: 0}) / slope)]
+    return [(bool(slope > 0), -room.xreplace({coord: 0}) / slope)]
 
 
 def split_domain(
@@ -69,12 +70,12 @@ def split_domain(
     """The domain less the intervals that only say where angles lie, and the layout's periods."""
     conditions, entries = list(sp.And.make_args(domain)), []
     for coord, period in periods.items():
-        if period.has(*coords) or not period.xreplace(params).is_positive:
+        if period.has(*coords) or not sp.S(period.xreplace(params)).is_positive:
             raise SymgeoError(f"the period of {coord} must be a positive constant, not {period}.")
         bounding = [c for c in conditions if _bound(c, coord, coords)]
         bounds = dict(bound for c in bounding for bound in _bound(c, coord, coords))
         low = bounds.get(True, bounds.get(False, period) - period)
-        turns = float(((bounds.get(False, low + period) - low) / period).xreplace(params))
+        turns = float(sp.S((bounds.get(False, low + period) - low) / period).xreplace(params))
         if turns > 1 - 1e-3:
             conditions = [c for c in conditions if c not in bounding]
         entries.append((coords.index(coord), period, low))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from symgeo.declare.quantity import Quantity
 from symgeo.errors import SymgeoError, TooLargeError
 from symgeo.geometry.declarations import Vector, free_symbols, substitute
 from symgeo.kernels.arrays import as_floats
@@ -33,6 +34,7 @@ def check_tree(value: Any, name: str) -> None:
 
 
 def expression(value: Any, name: str) -> Any:
+    value = _formula(value)
     if not getattr(value, "is_Atom", False):
         check_tree(value, name)
     try:
@@ -73,8 +75,14 @@ def _carry_out(operation: Any, name: str) -> Any:
     return expr
 
 
+def _formula(value: Any) -> Any:
+    """A derived quantity or a polynomial stands for its formula."""
+    return value.expr if isinstance(value, (Quantity, sp.Poly)) else value
+
+
 def objects(value: Any) -> Any:
     """A scalar, nested sequences or a SymPy matrix, as a NumPy array of the same entries."""
+    value = _formula(value)
     if isinstance(value, (sp.MatrixBase, sp.MatrixExpr, sp.NDimArray)):
         value = (value if hasattr(value, "tolist") else value.as_explicit()).tolist()
     elif isinstance(value, (list, tuple, sp.Tuple)):
@@ -206,4 +214,23 @@ def condition(domain: Any) -> Any:
     if not isinstance(domain, sp.logic.boolalg.Boolean) or domain.is_Symbol:
         raise SymgeoError(f"domain must be a SymPy condition, such as y > 0, not {domain!r}.")
     check_tree(domain, "domain")
-    return sp.to_nnf(domain, simplify=False)
+    bounds = [
+        b for b in domain.atoms(sp.Lt, sp.Le, sp.Gt, sp.Ge) if b.gts == sp.oo or b.lts == -sp.oo
+    ]
+    return sp.to_nnf(domain.xreplace(dict.fromkeys(bounds, sp.true)), simplify=False)
+
+
+def with_assumed_signs(domain: Any, coords: Iterable[sp.Symbol], formulas: Any) -> Any:
+    """The domain with the conditions that SymPy has dropped, as it does `y > 0` if y is positive.
+
+    They are taken to concern the coordinates that the domain or the formulas depend on.
+    """
+    signed = [c for c in coords if c.is_nonnegative or c.is_nonpositive]
+    meant = [c for c in signed if c in free_symbols((domain, formulas))]
+    for coord in signed if domain is sp.true and not meant else meant:
+        held = sp.UnevaluatedExpr(coord)
+        if coord.is_nonnegative:
+            domain &= held > 0 if coord.is_positive else held >= 0
+        else:
+            domain &= held < 0 if coord.is_negative else held <= 0
+    return domain

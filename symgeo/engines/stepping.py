@@ -152,9 +152,7 @@ class Stepper:
             if kernels.has_drift:
                 half = h[bent] / 2
                 flow = kernels("flow")
-                end[:, bent] = flow(
-                    x=end[:, bent], time=time[bent] + half, duration=half, growth=0
-                ).x
+                end[:, bent] = flow(x=end[:, bent], time=time[bent] + half, duration=half).x
         good, chance = calm & (np.abs(end).max(axis=0) < _EXPLODED), np.ones(len(h))
         if kernels.has_edges:
             passed = kernels("passage", kernels.reach)(x=x, y=end, h=h)

@@ -222,7 +222,8 @@ def margin(condition: Any) -> Any:
         combine = sp.Min if isinstance(condition, sp.And) else sp.Max
         return combine(*map(margin, condition.args), evaluate=False)
     if isinstance(condition, (sp.Gt, sp.Ge, sp.Lt, sp.Le)):
-        return condition.gts - condition.lts
+        held = condition.atoms(sp.UnevaluatedExpr)  # symbols that SymPy knows the sign of
+        return (condition.gts - condition.lts).xreplace({h: h.args[0] for h in held})
     if isinstance(condition, sp.Ne):
         return sp.Abs(condition.lhs - condition.rhs, evaluate=False)
     raise SymgeoError(

@@ -50,6 +50,7 @@ _COMPOSITES: dict[Any, Callable[..., Any]] = {
     sp.ceiling: lambda a: -call("floor", -a),
     sp.Mod: lambda a, b: a - b * call("floor", a * reciprocal(b)),
     sp.Heaviside: lambda a, middle: where(less(a, 0.0), 0.0, where(less(0.0, a), 1.0, middle)),
+    sp.UnevaluatedExpr: lambda a: a,
     sp.re: lambda a: a,
     sp.conjugate: lambda a: a,
     sp.im: lambda a: 0.0,

@@ -201,14 +201,15 @@ def pace(process: Dynamics, inputs: Inputs, elliptic: bool) -> Outputs:
             lambda p: process.noise(p, inputs("draws", process.model.noise_size)), x
         )
         curving = dot(varying, varying) / geometry.dim
-    roughness = geometry.squared_norm(x, second) / geometry.dim + geometry.squared_norm(x, aging)
-    push = geometry.squared_norm(x, drift(x, time))
+    push, change = (geometry.squared_norm(x, rate) for rate in (drift(x, time), aging))
+    # With little or no noise, a drift's change in time is measured against the drift itself.
+    least = 0.0 if elliptic else 0.01 * push * sqrt(push / (change + TINY))
+    roughness = geometry.squared_norm(x, second) / geometry.dim / (speed + TINY)
+    roughness += change / (speed + least + TINY)
     sweeping = geometry.squared_norm(x, geometry.bend(x, drift(x, time))) / (push + TINY)
     sweeping += absolute(geometry.frame.turn(drift(x, time)))
     return {
         "curving": curving,
         "bending": bending,
-        "drifting": sqrt(stretching)
-        + sqrt(sweeping) / 4
-        + _two_thirds(roughness / (speed + TINY)) / 2,
+        "drifting": sqrt(stretching) + sqrt(sweeping) / 4 + _two_thirds(roughness) / 2,
     }

@@ -12,7 +12,7 @@ from symgeo.geometry.curvature import on_tangents
 from symgeo.geometry.dynamics import Dynamics
 from symgeo.program.functions import sqrt
 from symgeo.program.graph import Tensor, tensor
-from symgeo.program.linalg import Factored, dot, symmetric
+from symgeo.program.linalg import Factored, contract, dot, symmetric
 from symgeo.program.program import Inputs
 from symgeo.recipes.registry import Outputs, recipe
 
@@ -121,7 +121,7 @@ def hessian(process: Dynamics, x: Tensor, time: Any, function: Any) -> Tensor:
         return geometry.differential(process.field(function), z)
 
     second = geometry.along(slope, x)
-    second -= np.tensordot(slope(x), process.declared_curvature.symbols(x), 1)
+    second -= contract(slope(x), process.declared_curvature.symbols(x), ((0,), (0,)))
     return symmetric(on_tangents(geometry, x, second, (0, 1)))
 
 
@@ -167,7 +167,7 @@ def le_jan_watanabe(process: Dynamics, x: Tensor, time: Any) -> Tensor:
     """Γ̄(u, v) = −Σ ⟨v, Vᵣ⟩ ∂ᵤVᵣ, which is (63) of Said and Manton."""
     duals = process.fields(x) @ induced_metric(process, x, time)
     slopes = process.declared.along(process.fields, x)
-    symbols = -np.tensordot(slopes, duals, (1, 0)).transpose(1, 0, 2)
+    symbols = -contract(slopes, duals, ((1,), (0,))).transpose(1, 0, 2)
     return on_tangents(process.declared, x, symbols, (1,))
 
 
