@@ -173,7 +173,7 @@ def _read_fields(fields: Any, vectors: Arrangement) -> Rows:
             "fields must be a list of vector fields, because a matrix could hold them in its rows "
             "or in its columns. For columns, pass [F.col(i) for i in range(F.cols)]."
         )
-    if not (isinstance(fields, (list, tuple)) or getattr(fields, "ndim", 0)) or not len(fields):
+    if not (isinstance(fields, (list, tuple)) or getattr(fields, "ndim", 0) > 0) or not len(fields):
         raise SymgeoError(f"fields must be a list of vector fields, not {fields!r}.")
     return tuple(reading.vector(field, vectors, "each field") for field in fields)
 
