@@ -23,6 +23,7 @@ HEADER_LINES = 200
 LATITUDE_NAMES = {"lat", "latitude"}
 LONGITUDE_NAMES = {"lon", "long", "lng", "longitude"}
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
+TOTALS = {"total", "totals", "subtotal", "grand total", "sum", "mean", "average"}
 NUMBER = r"(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?"
 
 
@@ -46,8 +47,8 @@ def find_header(lines: list[str], lat: str | None, lon: str | None) -> tuple[int
         for number, line in enumerate(lines[:HEADER_LINES]):
             header = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
             found = matches(header, lat, LATITUDE_NAMES), matches(header, lon, LONGITUDE_NAMES)
-            below = next((line for line in lines[number + 1 : number + 4] if line.strip()), None)
-            title = below is not None and separator not in below
+            below = "".join(lines[number + 1 : number + 4]).strip()
+            title = below and separator not in below
             if title or not all(found) or found[0] == found[1]:
                 continue
             for option, columns in zip(("--lat", "--lon"), found, strict=True):
@@ -104,7 +105,10 @@ def read_positions(
                 f"row {number} has more values than the header has names. Quote any value "
                 f"that holds {separator!r}, or name the extra column."
             )
-        if not any(row) or (skip_missing and any(row[i].casefold() in MISSING for i in columns)):
+        if TOTALS.intersection(cell.casefold().rstrip(":") for cell in row):
+            raise sg.SymgeoError(f"row {number} is a total or an average of others. Delete it.")
+        blank = not "".join(row).strip("`")  # or the fence round a table copied from Markdown
+        if blank or (skip_missing and any(row[i].casefold() in MISSING for i in columns)):
             continue
         north, east = ((row[i], f"row {number} of column {header[i]!r}") for i in columns)
         angles.append((degrees(*north, "ns", 90), degrees(*east, "ew", 360)))

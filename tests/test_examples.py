@@ -76,6 +76,7 @@ def test_axes_may_be_given_by_either_end(capsys):
         '"lat"\t"lon"\t\n"-2.65e1"\t"170.25"\t\n"10"\t"185"\t\n',
         "Sites by latitude and longitude\n\nlat, lon\n−26.5, 170.25,\n10, -175,\n",
         "sep=;\nsite;decimalLatitude;Longitude (°)\na, b;26.5°S;170.25 E\nc;10N;175W\n",
+        '```\nsite,lat,lon\n"two\nlines",-26.5,170.25\nb,10,-175\n```\n',
         "lat   lon\n-26.5 170.25\n 10    -175\n",
         "lat,lat_error,lon\n-26.5,1,170.25\n10,,-175\n",
     ],
@@ -115,6 +116,7 @@ def test_windows_files(capsys):
         ("lat_1,lat_2,lon\n1,2,3\n", "several columns"),
         ("lat_rad,lon_rad\n1,2\n", "radians"),
         ('lat,lon\n"1,2\n3,4\n', "EOF inside string"),
+        ("site,lat,lon\na,1,2\nb,3,4\nTotal,4,6\n", "row 4 is a total"),
         ("lat,lon\n1,2\n", "too few points"),
     ],
 )
