@@ -286,3 +286,18 @@ def test_a_drift_in_time_without_noise():
     t = sp.Symbol("t")
     process = sg.Diffusion(sg.Euclidean(1), drift=sp.sin(t), scale=0, time=t)
     assert sg.simulate(process, 0, np.pi, **NUMPY).end.item() == pytest.approx(2, abs=1e-3)
+
+
+def test_a_large_entry_does_not_excuse_the_others():
+    motions, sheared = zoo.manifold("se2"), np.array([[1, 0.5, 1000], [0, 1, 0], [0, 0, 1]])
+    for M, point in ((motions, sheared), (sg.Product(sg.Circle(), sg.Euclidean(1)), [2, 0, 1000])):
+        with pytest.raises(sg.SymgeoError, match="off the manifold"):
+            M.metric(point)
+    sheared[0, 1] = 0.001
+    assert motions.exp(sheared, [0, 0, 0], **NUMPY) == pytest.approx(sheared, abs=1e-3)
+
+
+def test_a_symbol_and_its_name_look_up_the_same():
+    posterior = call("parameter_posterior")
+    for table in (calls.SPREADING.params, call("fit").stderr, posterior.draws, posterior.ess):
+        assert table[calls.s] is table["s"]

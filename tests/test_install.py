@@ -50,7 +50,8 @@ def test_a_wheel_without_extras(tmp_path):
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is no git checkout")
 def test_a_git_url_with_the_fast_extra(tmp_path):
-    python = install_and_start(f"symgeo[fast] @ git+{ROOT.as_uri()}", tmp_path)
+    url = ROOT.as_uri().replace("file://", "git+file://localhost")  # older pips want a host
+    python = install_and_start(f"symgeo[fast] @ {url}", tmp_path)
     (tmp_path / "table.csv").write_text("lat,lon\n10,20\n-10,20\n0,30\n0,10\n")
     script = ROOT / "examples" / "mean_position.py"
     printed = run(python, script, "table.csv", "--backend", "numba", folder=tmp_path)

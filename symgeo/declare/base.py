@@ -13,6 +13,7 @@ from symgeo.declare.quantity import Quantity
 from symgeo.export.descriptions import declaration_latex
 from symgeo.export.modules import publish
 from symgeo.kernels.interface import Kernels
+from symgeo.results.by_parameter import ByParameter
 
 
 class Declared:
@@ -22,8 +23,10 @@ class Declared:
 
     @property
     def params(self) -> dict[sp.Symbol, float]:
-        """The value of each parameter."""
-        return dict(zip(self.kernels.model.params, self.kernels.params.tolist(), strict=True))
+        """The value of each parameter, by its symbol or by its name."""
+        return ByParameter(
+            zip(self.kernels.model.params, self.kernels.params.tolist(), strict=True)
+        )
 
     @property
     def dim(self) -> int:

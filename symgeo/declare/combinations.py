@@ -97,5 +97,10 @@ class Quotient(Manifold):
         symmetries = M._resolve(tuple(reading.vector(m, layout.points, "a map") for m in images))
         super().__init__(M.kernels.model.space, layout.with_symmetries(symmetries), M.params)
 
+    @property
+    def basis(self) -> Any:
+        """The cover's basis, if it is a group."""
+        return self.cover.basis  # type: ignore[attr-defined]
+
     def _validate(self) -> None:
         checks.check_isometries(self.kernels.using("numpy"))

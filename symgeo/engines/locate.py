@@ -27,7 +27,7 @@ def locate(kernels: Kernels, embedding: Any, ambient_points: Any) -> Array:
         x, found = _descend(kernels, embedding, seeds[:, nearest], rows[lanes].T)
         better = found < miss[lanes]
         best[:, lanes[better]], miss[lanes[better]] = x[:, better], found[better]
-    check_near(rows, miss, batch, "ambient_points")
+    check_near(rows, kernels.evaluate(embedding, best).T - rows, batch, "ambient_points")
     return kernels.leave(best, batch)
 
 

@@ -130,7 +130,7 @@ class Stepper:
         raise SymgeoError(
             f"near t = {start:.3g} the process changes so fast that {_MAX_PIECES} pieces did not "
             f"cover one step of length {whole:.3g}. Pass a larger `steps`, or check the scale of "
-            "the drift."
+            "the drift. If the metric has become nearly singular in float64, shorten t."
         )
 
     def _piece(

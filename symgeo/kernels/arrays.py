@@ -120,9 +120,15 @@ def as_rows(
     return rows, batch
 
 
-def check_near(rows: Array, miss: Array, batch: tuple[int, ...], name: str) -> None:
-    """Refuse the rows that miss the manifold by more than printed data do."""
-    near = miss <= PRINTED * np.sqrt(np.einsum("ij,ij->i", rows, rows)) + 1e-12
+@np.errstate(all="ignore")
+def check_near(rows: Array, change: Array, batch: tuple[int, ...], name: str) -> None:
+    """Refuse the rows that need a larger `change` to reach the manifold than printed data do."""
+    miss, size = (np.sqrt(np.einsum("ij,ij->i", a, a)) for a in (change, rows))
+    if (size > 2).any():
+        # A large entry that needs no change, such as a translation, excuses little in the others.
+        moved = np.linalg.norm(rows * (np.abs(change) > 1e-6 * miss[:, None]), axis=1)
+        size = np.minimum(size, moved + np.maximum(2, 1e-3 * size))
+    near = np.isfinite(miss) & (miss <= PRINTED * size + 1e-12)
     if not near.all():
         lane = int(near.argmin())
         by = f" by {miss[lane]:.3g}" if np.isfinite(miss[lane]) else ""

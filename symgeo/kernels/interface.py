@@ -246,7 +246,7 @@ class Kernels(Core):
         x = self._onto_groups(self.settle(given))
         if x is not given or self.layout.points.repeats:
             change = self.layout.points.scatter(x).reshape(rows.shape) - rows
-            check_near(rows, np.sqrt(np.einsum("ij,ij->i", change, change)), batch, name)
+            check_near(rows, change, batch, name)
         return self.wrap(x.copy() if x is given else x), batch
 
     def _onto_groups(self, x: Array) -> Array:

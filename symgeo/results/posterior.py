@@ -11,6 +11,7 @@ import numpy as np
 from symgeo import plots
 from symgeo.backends.job import Array
 from symgeo.errors import AccuracyWarning, SymgeoError
+from symgeo.results.by_parameter import ByParameter
 
 _WORST_RHAT = 1.1
 
@@ -59,7 +60,7 @@ class Posterior:
                 AccuracyWarning,
                 stacklevel=3,
             )
-        return cls(process, draws, ess, rhat, acceptance)
+        return cls(process, ByParameter(draws), ByParameter(ess), ByParameter(rhat), acceptance)
 
     def __repr__(self) -> str:
         chains, draws = next(iter(self.draws.values())).shape[:2]
@@ -101,4 +102,4 @@ class Posterior:
             import arviz_base
         except ImportError:
             raise SymgeoError('to_arviz needs the extra: pip install ".[arviz]".') from None
-        return arviz_base.from_dict({"posterior": self.draws})
+        return arviz_base.from_dict({"posterior": dict(self.draws)})
