@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 import symgeo as sg
-from symgeo.backends import numba_backend
+from symgeo.backends import normals, numba_backend
 from symgeo.backends.kernel import Indexed, standard_normal
 from symgeo.program.functions import call
 from tests.backend_cases import check_every_function, check_scan, kernel, recurrence, run
@@ -57,13 +58,24 @@ def test_kernels_are_vector_code(tmp_path, monkeypatch):
     assert all(" x double>" in line for line in divisions)
 
 
-def test_compiled_normal_draws_are_numpys_own():
-    ours, theirs = (np.random.Generator(np.random.SFC64(5)) for _ in range(2))
+def test_normal_draws_are_independent_normals_and_the_same_when_compiled():
     check_scan("numba", 1, 1, 1, 0)  # draws are compiled only once Numba has started
-    assert np.array_equal(
-        standard_normal(ours, (1000, 1000), "numba"), theirs.standard_normal((1000, 1000))
+    plain, compiled = (
+        standard_normal(np.random.default_rng(5), (999_999,), b) for b in ("numpy", "numba")
     )
-    assert ours.random() == theirs.random()
+    assert np.allclose(plain, compiled, rtol=0, atol=1e-13)
+    first, second = plain[:499_999], plain[500_000:]
+    for draws, law in (
+        (plain, stats.norm),
+        (first + second, stats.norm(0, 2**0.5)),
+        (first**2 + second**2, stats.chi2(2)),
+    ):
+        assert stats.kstest(draws, law.cdf).pvalue > 1e-4
+    turns = np.linspace(0, 1, 1001)
+    angles = 2 * np.pi * (turns - 0.5)
+    assert np.allclose(
+        normals.transform(0.5, turns), [np.sin(angles), np.cos(angles)], rtol=0, atol=2e-8
+    )
 
 
 @pytest.mark.parametrize(("manifold", "x0"), [(sg.Torus(2, 1), [0, 1]), (sg.SO(3), np.eye(3))])

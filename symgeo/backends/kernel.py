@@ -6,12 +6,13 @@ Arrays have the component axes first and the lane axis last: points are (n, lane
 from __future__ import annotations
 
 import functools
+import math
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from symgeo.backends import numba_backend
+from symgeo.backends import normals, numba_backend
 from symgeo.backends.executable import Executable, has_numba
 from symgeo.backends.job import Array, Job
 from symgeo.backends.parallel import stop_if_cancelled
@@ -21,7 +22,7 @@ BACKENDS = ("auto", "numpy", "numba", "cuda")
 
 _NO_INDICES, _NO_HISTORY = np.zeros(0, dtype=np.int64), np.zeros((0, 0, 0))
 _FLOAT = np.dtype(np.float64)
-_MANY_DRAWS = 50_000
+_MANY_DRAWS, _TRANSFORMED_AT_ONCE = 20_000, 8192
 
 
 class Indexed(NamedTuple):
@@ -43,13 +44,20 @@ def check_backend(backend: str) -> None:
 
 
 def standard_normal(rng: np.random.Generator, shape: tuple[int, ...], backend: str) -> Array:
-    """Normal draws. Every backend gives the same ones."""
-    out = np.empty(shape)
-    if out.size > _MANY_DRAWS and backend != "numpy" and Executable.numba_started:
-        numba_backend.normal_filler()(rng, out.reshape(-1))
+    """Normal draws. Every backend gives the same ones, up to rounding."""
+    size = math.prod(shape)
+    if size < _MANY_DRAWS:
+        return rng.standard_normal(shape)
+    out = np.empty((2, (size + 1) // 2))
+    if backend != "numpy" and Executable.numba_started:
+        numba_backend.normal_filler()(rng, *out)
     else:
-        rng.standard_normal(out=out)
-    return out
+        rng.standard_exponential(out=out[0])
+        rng.random(out=out[1])
+        for start in range(0, out.shape[1], _TRANSFORMED_AT_ONCE):
+            pairs = out[:, start : start + _TRANSFORMED_AT_ONCE]
+            pairs[0], pairs[1] = normals.transform(*pairs)
+    return out.reshape(-1)[:size].reshape(shape)
 
 
 @functools.lru_cache(maxsize=2048)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import inspect
 import sys
 import threading
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from symgeo.backends import cache, numba_driver
+from symgeo.backends import cache, normals, numba_driver
 from symgeo.backends.job import Array, Driver, Job, carried_rows, nonzero_rows
 from symgeo.program.program import Program
 
@@ -66,12 +67,20 @@ def _compile(key: str, text: str, name: str, decorator: Callable[..., Any], **na
         return decorator(cache=False)(function)
 
 
-def _from_driver(name: str, signature: tuple[Any, ...], **options: Any) -> Any:
+def _from_module(module: ModuleType, name: str, signature: tuple[Any, ...], **options: Any) -> Any:
+    """Compile a function of one of our own modules. It may call the module's other functions."""
     import numba
 
-    text = Path(numba_driver.__file__).read_text("utf-8")
+    text = inspect.getsource(module)
+    helpers = [
+        key for key, value in vars(module).items() if inspect.isfunction(value) and key != name
+    ]
+    text += "".join(f"\n{helper} = jitable({helper})" for helper in helpers)
     decorator = functools.partial(numba.njit, signature, nogil=True, **options)
-    return _compile(f"{name} {signature}", text, name, decorator).get_overload(signature)
+    jitable = numba.extending.register_jitable
+    return _compile(f"{name} {signature}", text, name, decorator, jitable=jitable).get_overload(
+        signature
+    )
 
 
 @functools.cache
@@ -85,16 +94,17 @@ def _drive(ports: int) -> Any:
     job = inputs, types.Bytes(types.uint8, 1, "C", readonly=True), numbers, types.int64
     places = numbers, numbers, reals[:, ::1], reals[:, ::1], reals[:, :, ::1]
     # Nothing outlives a call, so the driver is handed its tile and counts no references.
-    return _from_driver("drive", (make_function_type(pointer(0)), *job, *places), _nrt=False)
+    return _from_module(
+        numba_driver, "drive", (make_function_type(pointer(0)), *job, *places), _nrt=False
+    )
 
 
 @functools.cache
-def normal_filler() -> Callable[[np.random.Generator, Array], None]:
-    """For a flat array, the same numbers as `rng.standard_normal(out=out)`, sooner."""
+def normal_filler() -> Callable[[np.random.Generator, Array, Array], None]:
     import numba
 
-    generator = numba.typeof(np.random.default_rng(0))
-    return _from_driver("fill_normal", (generator, numba.float64[::1]))
+    signature = numba.typeof(np.random.default_rng(0)), numba.float64[::1], numba.float64[::1]
+    return _from_module(normals, "fill", signature, fastmath={"contract"})
 
 
 def _tile_rows(program: Program) -> list[int]:

@@ -69,8 +69,3 @@ def drive(
             done = rows[slot]
             for i in range(count if done >= 0 else 0):
                 final[slot, uint64(start + i)] = tile[done, uint64(i)]
-
-
-def fill_normal(rng: Any, out: Any) -> None:
-    for i in range(len(out)):
-        out[i] = rng.standard_normal()
