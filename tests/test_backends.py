@@ -63,7 +63,7 @@ def test_normal_draws_are_independent_normals_and_the_same_when_compiled():
     plain, compiled = (
         standard_normal(np.random.default_rng(5), (999_999,), b) for b in ("numpy", "numba")
     )
-    assert np.allclose(plain, compiled, rtol=0, atol=1e-13)
+    assert np.array_equal(plain, compiled)
     first, second = plain[:499_999], plain[500_000:]
     for draws, law in (
         (plain, stats.norm),

@@ -44,7 +44,7 @@ def check_backend(backend: str) -> None:
 
 
 def standard_normal(rng: np.random.Generator, shape: tuple[int, ...], backend: str) -> Array:
-    """Normal draws. Every backend gives the same ones, up to rounding."""
+    """Normal draws. Every backend gives the same ones."""
     size = math.prod(shape)
     if size < _MANY_DRAWS:
         return rng.standard_normal(shape)

@@ -17,11 +17,14 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from symgeo.backends.numba_driver import ROW, WIDTH
-from symgeo.program.functions import COMPARISONS, CONSTANTS
+from symgeo.program.functions import COMPARISONS, CONSTANTS, PARTIALS
 from symgeo.program.program import CONSTANT, Operand, Program
 
-_VECTOR, _INDEX = ir.VectorType(ir.DoubleType(), WIDTH), ir.IntType(64)
+_INDEX = ir.IntType(64)
+# Up to this size a kernel waits on its own results, and twice the lanes fill those waits.
+_SMALL = 1500
 _INTRINSICS = {"sqrt": "sqrt", "abs": "fabs", "floor": "floor"}
+_VECTORISED = {"add", "multiply", "reciprocal", "maximum", "minimum", *_INTRINSICS}
 
 
 def tile_loop(program: Program, rows: list[int]) -> Any:
@@ -42,27 +45,31 @@ def tile_loop(program: Program, rows: list[int]) -> Any:
 def _write(
     context: Any, code: Any, program: Program, rows: list[int], tile: Any, count: Any
 ) -> None:
+    scalar_calls = any(op in PARTIALS and op not in _VECTORISED for op, _ in program.instructions)
+    width = WIDTH if program.operations < _SMALL and not scalar_calls else WIDTH // 2
+    vector = ir.VectorType(ir.DoubleType(), width)
+
     def place(first: Any, row: int) -> Any:
-        return code.bitcast(code.gep(first, [_INDEX(row * ROW)]), _VECTOR.as_pointer())
+        return code.bitcast(code.gep(first, [_INDEX(row * ROW)]), vector.as_pointer())
 
     def operand(scaled: Operand) -> Any:
         scale, index = scaled
         if index == CONSTANT:
-            return _constant(scale)
+            return _constant(vector, scale)
         if index not in values:
             values[index] = code.load(place(lanes, index), align=8)
         if scale == 1:
             return values[index]
-        return code.fmul(values[index], _constant(scale), flags=["contract"])
+        return code.fmul(values[index], _constant(vector, scale), flags=["contract"])
 
     shared = [
         row for port in program.inputs if port.shared for row in program.input_rows[port.name]
     ]
     values = {row: code.load(place(tile, row), align=8) for row in shared if row not in rows}
-    with cgutils.for_range_slice(code, _INDEX(0), count, _INDEX(WIDTH)) as (lane, _):
+    with cgutils.for_range_slice(code, _INDEX(0), count, _INDEX(width)) as (lane, _):
         lanes = code.gep(tile, [lane])
         for index, (op, args) in enumerate(program.instructions, start=program.input_size):
-            values[index] = _apply(context, code, op, *map(operand, args))
+            values[index] = _apply(context, code, vector, op, *map(operand, args))
         results = {
             row: operand(r) for row, r in zip(rows, program.results, strict=True) if row >= 0
         }
@@ -72,19 +79,19 @@ def _write(
 
 
 @functools.lru_cache(maxsize=256)
-def _constant(value: float) -> Any:
-    return _VECTOR([float(value)] * WIDTH)
+def _constant(vector: Any, value: float) -> Any:
+    return vector([float(value)] * vector.count)
 
 
-def _apply(context: Any, code: Any, op: str, *args: Any) -> Any:
+def _apply(context: Any, code: Any, vector: Any, op: str, *args: Any) -> Any:
     """One operation on vectors. Truth is the number 1 or 0, as it may be used in sums."""
-    zero, one = _constant(0), _constant(1)
+    zero, one = _constant(vector, 0), _constant(vector, 1)
     if op in ("add", "multiply"):
         return (code.fadd if op == "add" else code.fmul)(*args, flags=["contract"])
     if op == "reciprocal":
         return code.fdiv(one, *args)
     if op in CONSTANTS:
-        return _constant(CONSTANTS[op])
+        return _constant(vector, CONSTANTS[op])
     if op in COMPARISONS:
         compare = code.fcmp_unordered if op == "not_equal" else code.fcmp_ordered
         return code.select(compare(COMPARISONS[op], *args), one, zero)
@@ -96,12 +103,12 @@ def _apply(context: Any, code: Any, op: str, *args: Any) -> Any:
         best = code.select(code.fcmp_ordered(">" if op == "maximum" else "<", *args), *args)
         return code.select(code.fcmp_unordered("uno", args[0], zero), args[0], best)
     if op in _INTRINSICS:
-        kind, name = ir.FunctionType(_VECTOR, [_VECTOR]), f"llvm.{_INTRINSICS[op]}.v{WIDTH}f64"
+        kind, name = ir.FunctionType(vector, [vector]), f"llvm.{_INTRINSICS[op]}.v{vector.count}f64"
         return code.call(cgutils.get_or_insert_function(code.module, kind, name), args)
     function = math.erf if op == "erf" else getattr(np, op)
     scalar = context.get_function(function, types.float64(*[types.float64] * len(args)))
     result = zero
-    for lane in map(_INDEX, range(WIDTH)):
+    for lane in map(_INDEX, range(vector.count)):
         value = scalar(code, [code.extract_element(arg, lane) for arg in args])
         result = code.insert_element(result, value, lane)
     return result

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from symgeo.backends import in_place
 from symgeo.backends.job import Array, Driver, Job, carried_rows, nonzero_rows
-from symgeo.backends.printer import listing
 from symgeo.program.functions import numeric
 from symgeo.program.program import Program
 
@@ -18,11 +18,11 @@ _SCALAR_LANES = 5
 
 
 def load(program: Program, key: str) -> Driver:
-    names = [f"x{i}" for i in range(program.input_size)]
-    lines, results, used = listing(program, names, recycle=True)
-    body = [f"[{', '.join(names)}] = inputs", *lines, f"return [{', '.join(results)}]"]
+    used = {op for op, _ in program.instructions} | {"inf", "nan"}
     namespace: dict[str, Any] = {name: numeric(name) for name in used}
-    exec("\n    ".join(["def kernel(inputs):", *body]), namespace)
+    # For scalars np.where gives an array with no axes, which could not be overwritten by lanes.
+    namespace["where"] = lambda test, yes, no: np.where(test, yes, no)[()]
+    exec(in_place.source(program), namespace)
     kernel = namespace["kernel"]
     carried, nonzero = carried_rows(program), nonzero_rows(program)
     rows = list(program.input_rows.values())

@@ -158,6 +158,15 @@ def run_blocks(
     return iter(progress(results, len(tasks), label)) if label else results
 
 
+def one_ahead(items: Iterator[Result]) -> Iterator[Result]:
+    """The items, each made on another thread while the one before it is in use."""
+    thread = _threads(1, os.getpid())
+    coming = thread.submit(next, items, None)
+    while (item := coming.result()) is not None:
+        coming = thread.submit(next, items, None)
+        yield item
+
+
 def progress(items: Iterable[Result], total: int, label: str) -> Iterable[Result]:
     """The items, with a bar that appears after two seconds in a terminal or a notebook."""
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

@@ -1,4 +1,4 @@
-"""Print a program as Python assignments. Every backend wraps these same lines."""
+"""Print a program as Python assignments, for exported modules and for CUDA."""
 
 from __future__ import annotations
 
@@ -24,7 +24,6 @@ class Listing(NamedTuple):
 class _Text(NamedTuple):
     code: str
     precedence: int = _ATOM
-    reads: tuple[int, ...] = ()
     divisor: str = ""  # set where the code is 1 / divisor
     opposite: str = ""  # b - a, where the code is a - b
 
@@ -40,13 +39,10 @@ class Style(NamedTuple):
     width: int = 44
 
 
-def listing(
-    program: Program, inputs: Sequence[str], *, recycle: bool = False, style: Style | None = None
-) -> Listing:
+def listing(program: Program, inputs: Sequence[str], *, style: Style | None = None) -> Listing:
     """The program's lines, with `inputs` as the names of its input values.
 
-    A value that is used once is written where it is used. With `recycle`, a name is given out
-    again after its last use, so that arrays are freed while they are still in the cache.
+    A value that is used once is written where it is used.
     """
     operands = [arg for _, args in program.instructions for arg in args] + list(program.results)
     uses = Counter(index for _, index in operands)
@@ -54,21 +50,13 @@ def listing(
         uses.subtract(args[0][1] for op, args in program.instructions if _is_square(op, args))
     printer = _Printer(inputs, style)
     width = style.width if style else _INLINE_WIDTH
-    free: list[str] = []
-    named: dict[int, str] = {}
     lines: list[str] = []
     for index, (op, args) in enumerate(program.instructions, start=len(inputs)):
         text = printer.instruction(op, args)
         if op not in CONSTANTS and (uses[index] > 1 or len(text.code) > width):
-            for read in text.reads if recycle else ():
-                uses[read] -= 1
-                if not uses[read]:
-                    free.append(named[read])
-            named[index] = free.pop() if free else f"t{len(lines)}"
-            if style:
-                named[index] = style.fresh(_name_for(op, args, inputs))
-            lines.append(f"{named[index]} = {text.code}")
-            text = _Text(named[index], reads=(index,))
+            name = style.fresh(_name_for(op, args, inputs)) if style else f"t{len(lines)}"
+            lines.append(f"{name} = {text.code}")
+            text = _Text(name)
         printer.values.append(text)
     results = [printer.operand(result).code for result in program.results]
     return Listing(lines, results, sorted(printer.names))
@@ -109,11 +97,11 @@ class _Printer:
         if scale == 1:
             return text
         if text.divisor:
-            return _Text(f"{self.number(scale)} / {text.divisor}", _PRODUCT, text.reads)
+            return _Text(f"{self.number(scale)} / {text.divisor}", _PRODUCT)
         if self._style and (readable := self._readably_scaled(scale, text)):
             return readable
         factor = "-" if scale == -1 else f"{self.number(scale)} * "
-        return _Text(factor + text.at(_PRODUCT), _PRODUCT, text.reads)
+        return _Text(factor + text.at(_PRODUCT), _PRODUCT)
 
     def _readably_scaled(self, scale: float, text: _Text) -> _Text | None:
         if scale == -1 and text.opposite:
@@ -130,24 +118,23 @@ class _Printer:
         if op == "add" and args[1][0] < 0:
             sign, args = "-", (args[0], (-args[1][0], args[1][1]))
         texts = [self.operand(arg) for arg in args]
-        reads = tuple(read for text in texts for read in text.reads)
         if op == "add":
             first, second = texts
             if sign == "+" and second.precedence == _SUM:
                 first, second = second, first
             code = f"{first.at(_SUM)} {sign} {second.at(_PRODUCT)}"
             simple = self._style and sign == "-" and first.precedence > _SUM
-            return _Text(code, _SUM, reads, "", f"{second.code} - {first.code}" if simple else "")
+            return _Text(code, _SUM, "", f"{second.code} - {first.code}" if simple else "")
         if self._style and _is_square(op, args):
-            return _Text(f"{texts[0].at(_ATOM)}**2", _POWER, reads)
+            return _Text(f"{texts[0].at(_ATOM)}**2", _POWER)
         if op == "multiply":
             first, second = sorted(texts, key=lambda t: (bool(t.divisor), t.precedence != _PRODUCT))
             tail = f"/ {second.divisor}" if second.divisor else f"* {second.at(_POWER)}"
-            return _Text(f"{first.at(_PRODUCT)} {tail}", _PRODUCT, reads)
+            return _Text(f"{first.at(_PRODUCT)} {tail}", _PRODUCT)
         if op == "reciprocal":
-            return _Text(f"1.0 / {texts[0].at(_POWER)}", _PRODUCT, reads, texts[0].at(_POWER))
+            return _Text(f"1.0 / {texts[0].at(_POWER)}", _PRODUCT, texts[0].at(_POWER))
         if op in _INFIX:
-            return _Text(f" {_INFIX[op]} ".join(text.at(_SUM) for text in texts), _TEST, reads)
+            return _Text(f" {_INFIX[op]} ".join(text.at(_SUM) for text in texts), _TEST)
         if op in CONSTANTS:
             return _Text(self._spell(op))
-        return _Text(f"{self._spell(op)}({', '.join(text.code for text in texts)})", _ATOM, reads)
+        return _Text(f"{self._spell(op)}({', '.join(text.code for text in texts)})", _ATOM)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
 
 from symgeo.backends.job import Array
-from symgeo.backends.parallel import Workers, generator, split, streams
+from symgeo.backends.parallel import Workers, generator, one_ahead, split, streams
 from symgeo.engines.pacing import default_step
 from symgeo.engines.stepping import Stepper
 from symgeo.errors import SymgeoError, TooLargeError
@@ -20,7 +21,7 @@ METHODS = ("auto", "geodesic", "euler", "heun", "jet")
 MAX_STEPS = 10**8
 
 _BLOCK = 6144
-_DRAWS_AT_ONCE = 2**17
+_DRAWS_AT_ONCE = 2**18
 _STEPS_TO_PLOT = 100
 _DEFAULT_STIFFNESS = 0.4**2
 
@@ -197,12 +198,15 @@ def _run_block(
     points = np.empty((size, len(saved), lanes))
     points[:, saved == 0] = x[:, None]
     chunk = max(1, _DRAWS_AT_ONCE // (kernels.noise_size * lanes))
-    for start in range(0, steps, chunk):
-        stop = min(start + chunk, steps)
-        if noise is None:
-            draws = kernels.normal(rng, stop - start, kernels.noise_size, lanes)
-        else:
-            draws = noise[start:stop]
+    spans = list(itertools.pairwise([*range(0, steps, chunk), steps]))
+    supply = (
+        kernels.normal(rng, stop - start, kernels.noise_size, lanes)
+        if noise is None
+        else noise[start:stop]
+        for start, stop in spans
+    )
+    ahead = kernels.leaves_cores_idle and len(spans) > 2
+    for (start, stop), draws in zip(spans, one_ahead(supply) if ahead else supply, strict=True):
         first, last = np.searchsorted(saved, [start, stop], side="right")
         keep = first < last and saved[first] < stop
         repeats = blocks * (steps - start) / chunk

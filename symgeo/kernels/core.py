@@ -51,6 +51,11 @@ class Core:
     def normal(self, rng: np.random.Generator, *shape: int) -> Array:
         return standard_normal(rng, shape, self.backend)
 
+    @property
+    def leaves_cores_idle(self) -> bool:
+        """By default NumPy runs on one thread, as its short calls only fight over the lock."""
+        return self.workers is None and (self.backend == "numpy" or not has_numba())
+
     def run(
         self,
         function: Callable[..., Result],
@@ -58,10 +63,7 @@ class Core:
         label: str | None = None,
     ) -> Iterator[Result]:
         """Yield `function(*task)` for each task, on the workers."""
-        workers = self.workers
-        if workers is None and (self.backend == "numpy" or not has_numba()):
-            workers = 1  # short NumPy calls only fight over the interpreter's lock
-        return run_blocks(function, tasks, workers, label)
+        return run_blocks(function, tasks, 1 if self.leaves_cores_idle else self.workers, label)
 
     def evaluate(self, exprs: Any, x: Array) -> Array:
         """SymPy expressions in the model's symbols, or nested tuples of them, at the points x."""
