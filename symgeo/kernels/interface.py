@@ -327,7 +327,10 @@ class Kernels(Core):
             return np.broadcast_to(np.eye(k), (lanes, k, k))
         found = self("whitening")(x=np.repeat(x, k, axis=1), v=np.tile(np.eye(k), lanes))
         projectors = found.white_tangent.reshape(k, lanes, k).transpose(1, 0, 2)
-        return np.linalg.eigh(projectors)[1][:, :, k - self.dim :]
+        # Unequal weights fix the axes and their signs, which rounding would otherwise choose.
+        weights = 2 + np.log(np.arange(k) + np.pi)
+        frames = np.linalg.eigh(projectors * weights @ projectors)[1][:, :, k - self.dim :]
+        return frames * np.where(weights @ frames < 0, -1, 1)[:, None]
 
 
 def kernels_of(
