@@ -66,11 +66,18 @@ def test_the_seed_alone_decides(name):
     results = []
     for global_seed in (1, 2):
         np.random.seed(global_seed)  # noqa: NPY002
-        results.append(numbers(call(name, rng=np.random.default_rng(0))))
+        results.append(numbers(call(name, rng=np.random.default_rng(0), workers=global_seed)))
         assert np.random.random() == np.random.RandomState(global_seed).random()  # noqa: NPY002
     np.testing.assert_array_equal(*results)
     if name in RANDOM:
         assert not np.array_equal(numbers(call(name, rng=1)), results[0])
+
+
+@pytest.mark.parametrize("name", ["diffusion_mean", "mean_posterior"])
+def test_frames_and_chains_are_the_same_on_both_backends(name):
+    np.testing.assert_allclose(
+        numbers(call(name, backend="numba")), numbers(call(name)), 1e-6, 1e-8
+    )
 
 
 def test_everything_pickles_into_a_fresh_process():

@@ -14,23 +14,8 @@ from symgeo.backends.job import Array
 from symgeo.errors import SymgeoError
 from symgeo.kernels.arrays import positive_number
 from symgeo.plots.residuals import plot_residuals
+from symgeo.results.by_parameter import ByParameter
 from symgeo.results.residual_check import ResidualCheck, check_residuals
-
-
-class ByParameter(dict[Any, Any]):
-    """A dict whose keys are symbols, which their names also look up."""
-
-    def _symbol(self, key: Any) -> Any:
-        return next((s for s in self if s.name == getattr(key, "name", key)), key)
-
-    def __getitem__(self, key: Any) -> Any:
-        return super().__getitem__(self._symbol(key))
-
-    def __contains__(self, key: Any) -> bool:
-        return super().__contains__(self._symbol(key))
-
-    def get(self, key: Any, default: Any = None) -> Any:
-        return super().get(self._symbol(key), default)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -58,7 +58,7 @@ class Posterior:
                 f"the chains disagree about {', '.join(unmixed)} "
                 f"(R-hat is {rhat[unmixed[0]]:.3g}). Take more draws and a longer warm-up.",
                 AccuracyWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
         return cls(process, ByParameter(draws), ByParameter(ess), ByParameter(rhat), acceptance)
 

@@ -21,7 +21,8 @@ from symgeo.engines.fitting.stationary import law_of, stationary_term
 from symgeo.errors import AccuracyWarning, SymgeoError
 from symgeo.kernels import arrays
 from symgeo.kernels.interface import Kernels, kernels_of
-from symgeo.results.fit import ByParameter, Fit
+from symgeo.results.by_parameter import ByParameter
+from symgeo.results.fit import Fit
 
 METHODS = ("auto", "bridge", "continuous", "le-jan-watanabe", "euler")
 
@@ -75,6 +76,7 @@ def fit(
         The estimates, with standard errors, the log-likelihood and a check of the residuals.
     """
     kernels, random = kernels_of(X, backend, workers), generator(rng)
+    stationary = arrays.flag(stationary, "stationary")
     method = _method(method, stationary, estimating_fields)
     chosen = read_free(X, kernels, free, bounds)
     data = read_data(chosen, times, points)
@@ -82,7 +84,7 @@ def fit(
         if not len(chosen):
             found = Estimate(np.zeros(0), np.zeros((0, 0)), True)
         elif method in ("bridge", "euler"):
-            found = _from_transitions(chosen, data, method, bool(stationary), random)
+            found = _from_transitions(chosen, data, method, stationary, random)
         else:
             chosen.require_drift(
                 f'method="{method}"', 'List only the others in free, or use method="bridge".'
@@ -90,7 +92,7 @@ def fit(
             fields = ()
             if estimating_fields is not None:
                 fields = continuous.read_fields(X, chosen, estimating_fields)
-            found = _from_increments(chosen, data, method, bool(stationary), fields, random)
+            found = _from_increments(chosen, data, method, stationary, fields, random)
     _warn(chosen, found)
     values = dict(zip(chosen.symbols, found.theta.tolist(), strict=True))
     process = X.with_params(values)
@@ -105,12 +107,12 @@ def fit(
         process=process,
         converged=found.converged,
         method=method,
-        stationary=bool(stationary),
+        stationary=stationary,
         numerical_error=found.error,
         at_bound=tuple(s.name for s, on in zip(chosen.symbols, bounded, strict=True) if on),
         transitions=data.counts,
         _evaluate=functools.partial(
-            _log_likelihood, fitted, data, method == "euler", bool(stationary), seeds[0]
+            _log_likelihood, fitted, data, method == "euler", stationary, seeds[0]
         ),
         _standardise=functools.partial(residuals, fitted, data, seeds[1]),
     )

@@ -142,8 +142,7 @@ def nearest_image(kernels: Kernels, y: Array, x: Array) -> Array:
         return kernels.unwrap(y, x)
     nearest = np.empty(y.shape)
     for block in split(y.shape[1], BLOCK):
-        images, squares = images_near(kernels, y[:, block], x[:, block])
-        nearest[:, block] = np.take_along_axis(images, squares.argmin(axis=0)[None, None], 0)[0]
+        nearest[:, block] = kernels.nearest_images(y[:, block], x[:, block])
     return nearest
 
 

@@ -78,7 +78,7 @@ def read_free(X: Any, kernels: Kernels, free: Any, bounds: Any = None) -> Free:
             "the process has no parameters to estimate. Declare some, with starting values, as "
             "in sg.Diffusion(M, scale=s, params={s: 1.0})."
         )
-    if free is not None and (isinstance(free, str) or not isinstance(free, Iterable)):
+    if free is not None and (isinstance(free, str) or not np.iterable(free)):
         free = [free]
     if isinstance(free, (set, frozenset)):
         free = sorted(free, key=str)

@@ -94,7 +94,7 @@ def _ranked(
     kernels: Kernels, pairs: Pairs, steps: int, replicas: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     n, m, h = len(pairs), replicas, pairs.gap / steps
-    base = kernels("flow").scan(steps, x=pairs.x, time=pairs.time, duration=h, growth=0).x
+    base = kernels("flow").scan(steps, x=pairs.x, time=pairs.time, duration=h).x
     base = np.where(kernels.is_valid(kernels.wrap(base)), base, pairs.x)
     draws = kernels.normal(rng, steps, kernels.components, n * m)
     x, time, h = (np.repeat(a, m, axis=-1) for a in (pairs.x, pairs.time, h))
