@@ -308,3 +308,11 @@ def test_a_symbol_and_its_name_look_up_the_same():
     posterior = call("parameter_posterior")
     for table in (calls.SPREADING.params, call("fit").stderr, posterior.draws, posterior.ess):
         assert table[calls.s] is table["s"]
+
+
+def test_estimating_fields_by_parameter():
+    series, field = (calls.PULLED, TIMES / 100, POINTS[:, 0] / 5), [sp.sin(u)]
+    listed, named = (sg.fit(*series, estimating_fields=K, **NUMPY) for K in ([field], {"k": field}))
+    assert named.params == listed.params
+    with pytest.raises(sg.SymgeoError, match="keys"):
+        sg.fit(*series, estimating_fields={"q": field}, **NUMPY)

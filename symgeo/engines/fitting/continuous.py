@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from symgeo.engines.fitting.parameters import Free
 from symgeo.engines.shooting import follow_geodesics
 from symgeo.errors import SymgeoError
 from symgeo.kernels.interface import Kernels
+from symgeo.results.by_parameter import ByParameter
 
 _SHOTS = 40
 # With more parameters, a matrix product beats a program that writes every term out.
@@ -133,6 +135,13 @@ class Girsanov:
 
 def read_fields(X: Any, free: Free, fields: Any) -> tuple[Any, ...]:
     """Estimating fields obey the same rules as noise fields, so a declaration checks them."""
+    if isinstance(fields, Mapping):
+        given = ByParameter(fields)
+        if len(given) != len(free) or not all(symbol in given for symbol in free.symbols):
+            raise SymgeoError(
+                f"the keys of estimating_fields must be {free.symbols}, which are free."
+            )
+        fields = [given[symbol] for symbol in free.symbols]
     own = {s: value for s, value in X.params.items() if s not in X.manifold.params}
     try:
         rows = X.stratonovich(X.manifold, None, fields, own, X.kernels.model.time).kernels

@@ -66,8 +66,8 @@ def fit(
             only, "continuous" or "le-jan-watanabe": (26) and (71) of Said and Manton.
         stationary: Whether each path's first point is a draw from the stationary law. Otherwise
             the likelihood is conditional on it.
-        estimating_fields: A vector field K for each free parameter. The estimate then solves
-            ∫ ⟨K, dX − D dt⟩ = 0, and has the sandwich covariance (55).
+        estimating_fields: A vector field K for each free parameter, in a list or a dict. The
+            estimate then solves ∫ ⟨K, dX − D dt⟩ = 0, and has the sandwich covariance (55).
         rng: A seed or a generator.
         backend: "auto", "numpy", "numba" or "cuda".
         workers: A thread count or an executor.

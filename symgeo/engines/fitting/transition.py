@@ -129,6 +129,11 @@ class Transitions:
 
     def freeze(self, sets: float) -> None:
         """Fix the noise of `terms`: at least this many sets of bridges, if they are affordable."""
+        if np.isnan(sets):
+            raise SymgeoError(
+                "the likelihood is not finite at the parameter values that were reached. Check "
+                "that params, and the bounds or the prior, suit the data."
+            )
         cost = self.bridges.path_steps
         wanted = max(sets, min(_CHEAP / cost, 16))
         self._sets = int(max(min(wanted, self._effort / (100 * cost)), 1))
