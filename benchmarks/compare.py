@@ -12,7 +12,7 @@ from peers import contests
 from peers.environments import Environments
 
 CONTESTS = ("paths", "density", "mean", "geodesics")
-SCRIPTS = ("calls", "threads", "simulation", "tensors", "fitting", "spectral")
+SCRIPTS = ("calls", "threads", "simulation", "tensors", "densities", "spectral", "centre", "fitting")
 
 
 def main():

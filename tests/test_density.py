@@ -149,6 +149,7 @@ def test_paths_stop_at_an_edge():
         (lambda: sg.LevelSet((x, y, z), z**2 - x**2 - y**2 - 1), NORTH, [0, 0, -1]),
         (lambda: sg.LevelSet((x, y), (x**2 + y**2 - 1) * (x**2 + y**2 - 1.21)), [1, 0], [0, 1.1]),
         (lambda: sg.Chart([x], [[1]], domain=x**2 > 1), 2, -2),
+        (lambda: sg.Diffusion.ito(sg.Euclidean(1), [x], 2 * x), 1, -0.7),
         (lambda: sg.Stiefel(2, 2), np.eye(2), np.diag([1, -1])),
     ],
 )

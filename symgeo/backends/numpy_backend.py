@@ -21,7 +21,7 @@ def load(program: Program, key: str) -> Driver:
     used = {op for op, _ in program.instructions} | {"inf", "nan"}
     namespace: dict[str, Any] = {name: numeric(name) for name in used}
     # For scalars np.where gives an array with no axes, which could not be overwritten by lanes.
-    namespace["where"] = lambda test, yes, no: np.where(test, yes, no)[()]
+    namespace["where"] = lambda *args: numeric("where")(*args)[()]
     exec(in_place.source(program), namespace)
     kernel = namespace["kernel"]
     carried, nonzero = carried_rows(program), nonzero_rows(program)

@@ -15,7 +15,7 @@ from symgeo.engines.guiding.terrain import MAX_STEPS, Terrain
 from symgeo.engines.shooting import follow_geodesics
 from symgeo.kernels.interface import Kernels
 
-_MOST_ROUTES, _FAN, _WALKED_AT_ONCE = 8, 128, 2**22
+_MOST_ROUTES, _FAN, _HALVINGS, _WALKED_AT_ONCE = 8, 128, 48, 2**22
 # A step that turns by more is halved, and one that turns by far more passes through the surface.
 _TURNING, _BROKEN = 1.0, 50.0
 # For each attempt: the directions to set out in, how far in units of the reach, and the strides.
@@ -173,10 +173,35 @@ def _starts(
     good = (
         np.isfinite(steps.squared) & (steps.turning < _BROKEN) & kernels.is_valid(lanes(nodes[1:]))
     )
+    sharp = np.flatnonzero(good & (steps.turning > 2))
+    good[sharp] = ~_is_singular(kernels, lanes(nodes[:-1])[:, sharp], lanes(nodes[1:])[:, sharp])
     good = good.reshape(strides, -1).all(axis=0)
     covered = np.cumsum(np.sqrt(steps.squared.reshape(strides, -1)[:, good]) + 1e-100, axis=0)
     marks = np.concatenate([np.zeros((1, good.sum())), covered / covered[-1]])
     return legs.take(good), nodes[..., good], marks
+
+
+def _is_singular(kernels: Kernels, x: Array, y: Array) -> Array:
+    """Whether a step crosses a place where the metric is infinite: halving never tames it."""
+    active, still, singular = (
+        np.arange(x.shape[1]),
+        np.zeros(kernels.components),
+        np.zeros(x.shape[1], dtype=bool),
+    )
+    for _ in range(_HALVINGS if active.size else 0):
+        middle = kernels("walk")(x=x, aim=y, w=still, share=0.5, stride=0).x
+        halves = kernels("short_log")(x=np.hstack([x, middle]), y=np.hstack([middle, y]))
+        first, second = np.nan_to_num(halves.turning, nan=np.inf).reshape(2, -1)
+        x, y, wild = (
+            np.where(first > second, x, middle),
+            np.where(first > second, middle, y),
+            np.maximum(first, second) > 1,
+        )
+        x, y, active = x[:, wild], y[:, wild], active[wild]
+        if not active.size:
+            break
+    singular[active] = True
+    return singular
 
 
 def flow_back(kernels: Kernels, legs: Legs, grid: Array) -> tuple[Array, Array]:
