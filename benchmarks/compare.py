@@ -12,7 +12,16 @@ from peers import contests
 from peers.environments import Environments
 
 CONTESTS = ("paths", "density", "mean", "geodesics")
-SCRIPTS = ("calls", "threads", "simulation", "tensors", "densities", "spectral", "centre", "fitting")
+SCRIPTS = (
+    "calls",
+    "threads",
+    "simulation",
+    "tensors",
+    "densities",
+    "spectral",
+    "centre",
+    "fitting",
+)
 
 
 def main():
