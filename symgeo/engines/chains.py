@@ -26,6 +26,8 @@ PROPOSALS = ("langevin", "uniform")
 WARMUP = 300
 
 _ACCEPTANCE = {"langevin": 0.6, "uniform": 0.33}
+# A move without a gradient is cheaper and goes less far.
+_MOVES_A_DRAW = {"langevin": 1, "uniform": 3}
 _DIFFERENCE = 0.01
 
 
@@ -82,7 +84,9 @@ class Sampler:
 
     def sample(self, state: State, draws: int) -> State:
         """Draws with shape (rows, chains, draws), and no noise."""
-        return self._run(state, draws, adapt=False)[1]
+        moves = _MOVES_A_DRAW[self.proposal]
+        x, u, _ = self._run(state, draws * moves, adapt=False)[1]
+        return State(x[..., moves - 1 :: moves], u[..., moves - 1 :: moves], [])
 
     @np.errstate(all="ignore")
     def _run(self, state: State, iterations: int, adapt: bool) -> tuple[State, State]:
