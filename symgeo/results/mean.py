@@ -183,7 +183,8 @@ class Comparison:
 
     def summary(self) -> str:
         """Both means and the test, as text."""
-        return f"{self.a!r}\n{self.b!r}\nEqual means: statistic {self.statistic:.4g}, p = {self.pvalue:.3g}"
+        test = f"Equal means: statistic {self.statistic:.4g}, p = {self.pvalue:.3g}"
+        return f"{self.a!r}\n{self.b!r}\n{test}"
 
     def plot(self, ax: Any = None) -> Any:
         """Both samples, with their means and regions."""
