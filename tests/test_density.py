@@ -223,3 +223,13 @@ def test_degenerate_noise_is_refused():
     kinetic = sg.Diffusion.ito(sg.Euclidean(2), [y, 0], [[0], [1]])
     with pytest.raises(sg.SymgeoError, match="elliptic"):
         sg.log_density(kinetic, [0, 0], [1, 1], 1.0)
+
+
+def test_a_drift_that_jumps():
+    start, ends, t = 0.3, np.array([0, 0.1, -0.5]), 1.0
+    rate = np.abs(ends) + start
+    near = np.exp(start - np.abs(ends) - t / 2) * stats.norm.pdf(ends, start, np.sqrt(t))
+    truth = np.log(near + np.exp(-2 * np.abs(ends)) * stats.norm.sf(rate, t, np.sqrt(t)))
+    process = sg.Diffusion(sg.Euclidean(1), [-sp.sign(x)])
+    found = sg.log_density(process, start, ends, t, tol=0.03, rng=0)
+    assert np.all(np.abs(found.value - truth) < 4 * found.error), (found.value - truth, found.error)

@@ -20,6 +20,7 @@ from symgeo.backends.job import Array
 from symgeo.backends.parallel import progress
 from symgeo.engines.shooting import follow_geodesics
 from symgeo.errors import SymgeoError
+from symgeo.kernels.arrays import as_floats
 from symgeo.kernels.interface import Kernels
 
 PROPOSALS = ("langevin", "uniform")
@@ -185,6 +186,8 @@ def log_prior(prior: object, name: str) -> Callable[[Array], Array]:
         )
 
     def evaluate(values: Array) -> Array:
-        return np.array([np.sum(function(value)) for value in values], dtype=float)
+        return np.array(
+            [as_floats(function(value), f"the prior of {name}").sum() for value in values]
+        )
 
     return evaluate

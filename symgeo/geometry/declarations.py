@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields, is_dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import sympy as sp
@@ -89,6 +90,19 @@ class Model:
     @property
     def has_drift(self) -> bool:
         return self.has_own_metric or self.drift is not None or self.potential is not None
+
+    @cached_property
+    def weak_order(self) -> float:
+        """The order that schemes can count on: 2, unless a coefficient is not smooth."""
+        geometry = [
+            (part.metric or (), part.embedding or (), part.equations) for part in self.space.parts
+        ]
+        differentiated = sp.Tuple(*geometry, self.fields, self.scale, self.potential or 0)
+        drift, kinks = sp.Tuple(*(self.drift or ())), (sp.Abs, sp.Max, sp.Min)
+        jumps = (sp.sign, sp.Heaviside, sp.Piecewise, sp.floor, sp.ceiling, sp.Mod)
+        if drift.has(*jumps) or differentiated.has(*jumps, *kinks):
+            return 0.5
+        return 1.0 if drift.has(*kinks) else 2.0
 
     @property
     def noise_size(self) -> int:

@@ -2,31 +2,45 @@
 
 from __future__ import annotations
 
+import warnings
+from typing import Any
+
 import numpy as np
 
 from symgeo.backends.job import Array
-from symgeo.errors import SymgeoError
+from symgeo.backends.parallel import Workers, generator
+from symgeo.errors import AccuracyWarning, SymgeoError
 from symgeo.results.mean import Comparison, DiffusionMean, hotelling
 
 
-def compare_means(a: DiffusionMean, b: DiffusionMean) -> Comparison:
+def compare_means(
+    a: DiffusionMean,
+    b: DiffusionMean,
+    *,
+    rng: Any = None,
+    backend: str = "auto",
+    workers: Workers = None,
+) -> Comparison:
     """Test whether two independent samples have the same diffusion mean.
 
     The statistic is δᵀ(Cₐ + C_b)⁻¹δ, where δ is the Log from one mean to the other and the
     sandwich covariance C_b is carried along it. Its law is taken as Hotelling's, with Nel and van
-    der Merwe's degrees of freedom.
+    der Merwe's degrees of freedom. No random numbers are used.
     """
+    generator(rng)
     if not isinstance(a, DiffusionMean) or not isinstance(b, DiffusionMean):
         raise SymgeoError("compare_means takes two results of diffusion_mean.")
     first, second = (result.process.manifold.kernels for result in (a, b))
     if (first.model, first.layout, *first.params) != (second.model, second.layout, *second.params):
         raise SymgeoError("the two means lie on different manifolds.")
     if not (a.converged and b.converged):
-        raise SymgeoError(
-            "one of the samples does not determine a centre, so there is nothing to compare."
-        )
+        message = "one of the samples does not determine a centre, so no difference can be shown."
+        warnings.warn(message, AccuracyWarning, stacklevel=2)
+        return Comparison(a, b, 0.0, 1.0)
     gap = a.coordinates(b.mean)
-    turn = a.components(a.process.manifold.transport(b.mean, a.mean, b.frame))
+    turn = a.components(
+        a.process.manifold.transport(b.mean, a.mean, b.frame, backend=backend, workers=workers)
+    )
     parts = a.covariance, turn.T @ b.covariance @ turn
     statistic = float(gap @ np.linalg.pinv(sum(parts), hermitian=True) @ gap)
 

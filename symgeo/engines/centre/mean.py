@@ -13,7 +13,7 @@ from symgeo.backends.parallel import Workers, generator
 from symgeo.engines.centre.climbing import Summit, climb
 from symgeo.engines.centre.likelihood import Expansion, Likelihood, noise_rate
 from symgeo.engines.centre.sample import Sample, read_sample, rough_centres
-from symgeo.engines.density import require_noise
+from symgeo.engines.density import log_densities, require_noise
 from symgeo.errors import AccuracyWarning, SymgeoError
 from symgeo.kernels import arrays
 from symgeo.kernels.interface import Kernels, kernels_of
@@ -21,7 +21,7 @@ from symgeo.results.mean import DiffusionMean
 
 METHODS = ("auto", "exp-ascent", "projected-ascent")
 
-_MOST_MODES, _ROUGH_POINTS = 5, 1000
+_MOST_MODES, _ROUGH_POINTS, _FEW = 5, 1000, 60
 # A start whose mean squared distance is more than this many times the best one's is not climbed.
 _WORST_SPREAD = 1.75
 
@@ -65,9 +65,7 @@ def diffusion_mean(
     summits = find_summits(
         kernels, sample, known, random, _read_start(kernels, start), method, step_size
     )
-    result = _report(
-        X, kernels.brownian(), sample, summits, noise_rate(kernels, summits[0].expansion.x)
-    )
+    result = _report(X, kernels, sample, summits, random)
     for note in result.notes:
         warnings.warn(note, AccuracyWarning, stacklevel=3)
     return result
@@ -154,9 +152,9 @@ def model_covariance(at: Expansion) -> Array:
 
 
 def _report(
-    X: Any, geometry: Kernels, sample: Sample, summits: list[Summit], rate: float
+    X: Any, kernels: Kernels, sample: Sample, summits: list[Summit], rng: np.random.Generator
 ) -> DiffusionMean:
-    best, dim, total = summits[0], geometry.dim, sample.total
+    best, geometry, dim, total = summits[0], kernels.brownian(), kernels.dim, sample.total
     at, notes = best.expansion, []
     model = model_covariance(at)
     products = at.score_products / np.outer(at.units, at.units)
@@ -172,7 +170,7 @@ def _report(
             "the model's own is reported. Weights count as frequencies."
         )
     determined = best.converged and not _is_diffuse(
-        at, dim, total, 0.0 if few else spreads[-1], rate
+        kernels, at, total, 0.0 if few else spreads[-1], rng
     )
     if not determined:
         notes.append(
@@ -203,15 +201,24 @@ def _report(
     )
 
 
-def _is_diffuse(at: Expansion, dim: int, total: float, widest: float, rate: float) -> bool:
+def _is_diffuse(
+    kernels: Kernels, at: Expansion, total: float, widest: float, rng: np.random.Generator
+) -> bool:
     """Whether the sample could well be uniform, or leaves its centre free along some direction."""
+    dim, variance = kernels.dim, noise_rate(kernels, at.x) * at.t
     if len(at.units) > dim:
-        # Near uniformity one eigenfunction is left, and this ratio is the likelihood ratio
-        # statistic against the uniform law. For a concentrated sample it is n·dim / 2.
-        curvature = np.trace(at.information[:dim, :dim]) * rate * at.t / at.units[0] ** 2
+        # Near uniformity one eigenfunction is left, and this is the likelihood ratio statistic
+        # against the uniform law. For a concentrated sample it is n·dim / 2.
+        curvature = np.trace(at.information[:dim, :dim]) * variance / at.units[0] ** 2
         statistic = curvature**2 / (4 * at.information[dim, dim])
-        if statistic < min(scipy.special.chdtri(1.5 * dim + 0.5, 0.01), total * dim / 4):
+        threshold = min(scipy.special.chdtri(1.5 * dim + 0.5, 0.01), total * dim / 4)
+        if statistic < threshold and total <= _FEW:
+            # A small sample need not be near uniformity to fall so low, so take the ratio itself.
+            late = np.array([6 * at.t])
+            uniform = log_densities(kernels, at.x, at.x, late, 0.0, 0.3 / total, rng)[0][0]
+            statistic = 2 * (at.value - total * uniform)
+        if statistic < threshold:
             return True
     # The sandwich's width, against that of a sample of this spread in flat space.
-    scatter = np.trace(at.score_products[:dim, :dim]) / total * (rate * at.t / at.units[0]) ** 2
+    scatter = np.trace(at.score_products[:dim, :dim]) / total * (variance / at.units[0]) ** 2
     return bool(widest * min(total / 8, 6) > scatter)

@@ -147,13 +147,13 @@ def _floor(matrices: Array, least: Array, mirror: bool = False) -> None:
     """
     diagonal, rows = np.einsum("...ii->...i", matrices), np.abs(matrices).sum(axis=-1)
     largest = rows.max(axis=-1)
-    least = np.where(least > 0, np.fmax(least, 1e-12 * largest), least)
-    low = ~((diagonal + np.abs(diagonal) - rows).min(axis=-1) >= least)
+    least = np.where(least > 0, np.fmax(least, 1e-10 * largest), least)
+    low = ~((diagonal + np.abs(diagonal) - rows).min(axis=-1) >= least) | (largest >= 1e100)
     if low.any():
-        matrices[~(largest < 1e200)] = 0
+        matrices[~(largest < 1e100)] = 0
         values, vectors = np.linalg.eigh(matrices[low])
         floored = np.maximum(
-            np.abs(values) if mirror else values, np.minimum(least[low, None], 1e200)
+            np.abs(values) if mirror else values, np.minimum(least[low, None], 1e100)
         )
         matrices[low] = (vectors * floored[:, None]) @ vectors.transpose(0, 2, 1)
 

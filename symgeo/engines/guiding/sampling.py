@@ -63,9 +63,10 @@ class Round(NamedTuple):
     columns: Array
 
 
-def weak_order(kernels: Kernels) -> int:
+def weak_order(kernels: Kernels) -> float:
     """Crossings of an edge are weighed as if it were flat, which costs one order."""
-    return 1 if any(kernels.reach) and (kernels.dim > 1 or kernels.has_drift) else 2
+    crossings = any(kernels.reach) and (kernels.dim > 1 or kernels.has_drift)
+    return min(kernels.model.weak_order, 1 if crossings else 2)
 
 
 def local_pairs(guides: Guides) -> tuple[Array, Array]:
