@@ -43,11 +43,9 @@ def by_hand(axes, paths, steps, t, key):
         bending = (sum(weights) - dot(n, normal(n)) / square) * h / 2
         inward = (dot(n, draws) + bending) / square
         x = [c + d - inward * m for c, d, m in zip(x, draws, n, strict=True)]
-        for _ in range(2):
-            n = normal(x)
-            excess = (dot(x, n) - 1) / (2 * dot(n, n))
-            x = [c - excess * m for c, m in zip(x, n, strict=True)]
-        return x, None
+        n = normal(x)
+        excess = (dot(x, n) - 1) / (2 * dot(n, n))
+        return [c - excess * m for c, m in zip(x, n, strict=True)], None
 
     start = [jnp.full(paths, value) for value in (0.0, 0.0, axes[2])]
     return jax.lax.scan(step, start, jax.random.split(key, steps))[0][2]

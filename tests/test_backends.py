@@ -71,11 +71,20 @@ def test_normal_draws_are_independent_normals_and_the_same_when_compiled():
         (first**2 + second**2, stats.chi2(2)),
     ):
         assert stats.kstest(draws, law.cdf).pvalue > 1e-4
-    turns = np.linspace(0, 1, 1001)
-    angles = 2 * np.pi * (turns - 0.5)
-    assert np.allclose(
-        normals.transform(0.5, turns), [np.sin(angles), np.cos(angles)], rtol=0, atol=2e-8
-    )
+    # The radius and the angle come from one draw, so each ring must be uniform by itself.
+    ring = (4 * stats.chi2(2).cdf(first**2 + second**2) ** 8).astype(int)
+    sector = (32 * (np.arctan2(first, second) / (2 * np.pi) % 1)).astype(int)
+    counts = stats.contingency.crosstab(ring, sector).count
+    assert (stats.chisquare(counts, axis=1).pvalue > 1e-4).all()
+
+
+@pytest.mark.parametrize("whole", [1, 2**26, 30 * 2**26])
+def test_the_normal_transform_has_an_exact_radius_and_turns_evenly(whole):
+    turns = np.arange(1024) / 1024
+    exponential, angles = (whole + turns) / 2**26, 2 * np.pi * (turns - 0.5)
+    unit = np.array(normals.transform(exponential)) / np.sqrt(2 * exponential)
+    assert np.allclose(np.hypot(*unit), 1, rtol=0, atol=1e-15)
+    assert np.allclose(unit, [np.sin(angles), np.cos(angles)], rtol=0, atol=2e-10)
 
 
 @pytest.mark.parametrize(("manifold", "x0"), [(sg.Torus(2, 1), [0, 1]), (sg.SO(3), np.eye(3))])

@@ -22,7 +22,7 @@ BACKENDS = ("auto", "numpy", "numba", "cuda")
 
 _NO_INDICES, _NO_HISTORY = np.zeros(0, dtype=np.int64), np.zeros((0, 0, 0))
 _FLOAT = np.dtype(np.float64)
-_MANY_DRAWS, _TRANSFORMED_AT_ONCE = 20_000, 8192
+_MANY_DRAWS, _TRANSFORMED_AT_ONCE = 20_000, 32_768
 
 
 class Indexed(NamedTuple):
@@ -53,10 +53,9 @@ def standard_normal(rng: np.random.Generator, shape: tuple[int, ...], backend: s
         numba_backend.normal_filler()(rng, *out)
     else:
         rng.standard_exponential(out=out[0])
-        rng.random(out=out[1])
         for start in range(0, out.shape[1], _TRANSFORMED_AT_ONCE):
             pairs = out[:, start : start + _TRANSFORMED_AT_ONCE]
-            pairs[0], pairs[1] = normals.transform(*pairs)
+            pairs[0], pairs[1] = normals.transform(pairs[0])
     return out.reshape(-1)[:size].reshape(shape)
 
 

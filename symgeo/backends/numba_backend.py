@@ -104,7 +104,7 @@ def normal_filler() -> Callable[[np.random.Generator, Array, Array], None]:
     import numba
 
     signature = numba.typeof(np.random.default_rng(0)), numba.float64[::1], numba.float64[::1]
-    return _from_module(normals, "fill", signature)
+    return _from_module(normals, "fill", signature, error_model="numpy")
 
 
 def _tile_rows(program: Program) -> list[int]:

@@ -46,6 +46,10 @@ def drive(
                         value = source[0]
                         for i in range(count + WIDTH):
                             tile[row, uint64(i)] = value
+                    elif not indexed[port] and source.strides[0] == 8:
+                        # The loop below again. Knowing the stride, the compiler vectorises it.
+                        for i in range(count):
+                            tile[row, uint64(i)] = source[uint64(start + i)]
                     elif not indexed[port]:
                         for i in range(count):
                             tile[row, uint64(i)] = source[uint64(start + i)]

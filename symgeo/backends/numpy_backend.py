@@ -12,7 +12,7 @@ from symgeo.program.functions import numeric
 from symgeo.program.program import Program
 
 # Wide enough to hide the cost of a call, and narrow enough for temporaries to stay in the cache.
-_SLICE = 8192
+_SLICE = 12288
 # Up to this many lanes, arithmetic on scalars beats arithmetic on arrays.
 _SCALAR_LANES = 5
 

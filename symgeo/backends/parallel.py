@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import numbers
 import os
 import sys
@@ -59,9 +60,9 @@ def streams(rng: np.random.Generator, count: int) -> list[np.random.Generator]:
     return [np.random.Generator(np.random.SFC64(seed)) for seed in seeds]
 
 
-def split(total: int, most: int) -> list[slice]:
+def split(total: int, most: int, halve_above: float = math.inf) -> list[slice]:
     """Even slices of at most `most`. Their number suits two or four workers."""
-    count = -(-total // most)
+    count = max(-(-total // most), 1 + (total > halve_above))
     count = count if count <= 2 else -(-count // 4) * 4
     edges = np.linspace(0, total, min(count, total) + 1).astype(int).tolist()
     return [slice(start, stop) for start, stop in itertools.pairwise(edges)]

@@ -20,8 +20,9 @@ from symgeo.results.paths import Paths
 METHODS = ("auto", "geodesic", "euler", "heun", "jet")
 MAX_STEPS = 10**8
 
-_BLOCK = 6144
-_DRAWS_AT_ONCE = 2**18
+# NumPy's calls want wide blocks, as long as their numbers stay in the cache.
+_LANES, _NUMBERS = 6144, 2**15
+_DRAWS_AT_ONCE = 2**19
 _STEPS_TO_PLOT = 100
 _DEFAULT_STIFFNESS = 0.4**2
 
@@ -163,7 +164,7 @@ def run_paths(
     noise: Array | None = None,
 ) -> tuple[Array, Array]:
     """The points at `grid[saved]`, as (size, lanes, times), and which paths have stopped."""
-    blocks = split(x.shape[1], _BLOCK)
+    blocks = split(x.shape[1], max(_LANES, _NUMBERS // len(x)), _LANES)
     tasks = [
         (
             stepper,
@@ -205,13 +206,14 @@ def _run_block(
         else noise[start:stop]
         for start, stop in spans
     )
-    ahead = kernels.leaves_cores_idle and len(spans) > 2
-    for (start, stop), draws in zip(spans, one_ahead(supply) if ahead else supply, strict=True):
+    draws = one_ahead(supply) if kernels.leaves_cores_idle and len(spans) > 2 else supply
+    for start, stop in spans:
         first, last = np.searchsorted(saved, [start, stop], side="right")
         keep = first < last and saved[first] < stop
         repeats = blocks * (steps - start) / chunk
+        # Spent draws are let go at once, so that the next ones get the same pages.
         x, life, history = stepper.advance(
-            x, life, grid[start : stop + 1], draws, spare, keep, max(repeats, 1)
+            x, life, grid[start : stop + 1], next(draws), spare, keep, max(repeats, 1)
         )
         if first < last:
             points[:, first:last] = history[saved[first:last] - stop - 1].transpose(1, 0, 2)

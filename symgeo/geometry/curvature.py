@@ -162,6 +162,15 @@ class Curvature:
         cometric = symmetric(self.geometry.cometric(x))
         return contract(self.symbols(x), cometric, ((1, 2), (0, 1))) * -0.5
 
+    def brownian_increment(self, x: Tensor, w: Tensor, variance: Any) -> Tensor:
+        """An Euler step of Brownian motion, from white noise w of that variance."""
+        geometry = self.geometry
+        if self._in_flat_space and not self._factors:
+            # The drift and the noise's excess are both normal, so one solve serves for both.
+            rates = self._shape_operators(x)[2] * (variance / 2) + geometry.normals(x) @ w
+            return w - geometry.normal_with(x, rates)
+        return self.brownian_drift(x) * variance + geometry.tangent(x, geometry.unwhiten(x, w))
+
     # In flat space the Gauss equation needs only the constraints' Hessians, which are sparse.
 
     def _shape_operators(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -157,6 +157,14 @@ class Dynamics:
             return drift + self.declared_curvature.brownian_drift(x) * scale**2
         return drift if self.model.form == "ito" else drift + self.ito_correction(x)
 
+    def ito_increment(self, x: Tensor, time: Any, h: Any, draws: Tensor) -> Tensor:
+        """The Itô drift for a time h, and the noise from `draws` of variance h."""
+        if self.model.form != "intrinsic":
+            return self.ito_drift(x, time) * h + self.noise(x, draws)
+        scale = self.evaluate(self.model.scale, x)
+        brownian = self.declared_curvature.brownian_increment(x, draws * scale, h * scale**2)
+        return self.given_drift(x, time) * h + brownian
+
     @traced
     def stratonovich_drift(self, x: Tensor, time: Any) -> Tensor:
         if self.model.form == "stratonovich":

@@ -82,8 +82,9 @@ class Core:
             active = active[moving]
             if not active.size:
                 return x
-            done = restore(x=x[:, active])
-            x[:, active] = done.x
+            lanes = slice(None) if active.size == x.shape[1] else active
+            done = restore(x=x[:, lanes])
+            x[:, lanes] = done.x
         x[:, active] = np.nan
         return x
 

@@ -84,7 +84,7 @@ def _increment(
         curve = process.declared.along(lambda z: process.noise(z, draws), x, [noise])[0]
         end = move(stratonovich(x, time) + curve * 0.5)
         return end if project else end + twice(x, noise)
-    end = move(process.ito_drift(x, time) * h + noise)
+    end = move(process.ito_increment(x, time, h, draws))
     if project or is_zero(twice(x, noise)):
         return end
     return end + sum(twice(x, field) for field in process.fields(x)) * h
@@ -99,7 +99,10 @@ def _scheme(
         taken = _geodesic(process, x, draws, h, time, short)
     else:
         end = _increment(process, method, x, draws, h, time, project)
-        end = process.declared.restore(end) if project else end
+        # One Newton step leaves O(h²), far below Euler's own error, and saved points are settled
+        # later. That last move must not carry a point over an edge.
+        iterations = 1 if method == "euler" and not process.model.space.edges else 2
+        end = process.declared.restore(end, iterations) if project else end
         taken = {"end": end, "stiffness": 0.0, "error": 0.0}
     if process.model.has_partial_noise:
         # A step that lands where the noise has no value fails, for this is then NaN.
