@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,12 +20,14 @@ from numba.extending import intrinsic
 from symgeo.backends.numba_driver import ROW, WIDTH
 from symgeo.program.functions import COMPARISONS, CONSTANTS, PARTIALS
 from symgeo.program.program import CONSTANT, Operand, Program
+from symgeo.program.waves import LARGEST_ANGLE, wave_program
 
 _INDEX = ir.IntType(64)
 # Up to this size a kernel waits on its own results, and twice the lanes fill those waits.
 _SMALL = 1500
 _INTRINSICS = {"sqrt": "sqrt", "abs": "fabs", "floor": "floor"}
-_VECTORISED = {"add", "multiply", "reciprocal", "maximum", "minimum", *_INTRINSICS}
+_WAVES = ("sin", "cos")
+_VECTORISED = {"add", "multiply", "reciprocal", "maximum", "minimum", *_INTRINSICS, *_WAVES}
 
 
 def tile_loop(program: Program, rows: list[int]) -> Any:
@@ -32,14 +35,18 @@ def tile_loop(program: Program, rows: list[int]) -> Any:
 
     def generate(context: Any, caller: Any, signature: Any, arguments: Any) -> None:
         # In a function of its own, or Numba's wrapper would have it compiled a second time.
-        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-        function = ir.Function(caller.module, kind, "tile_loop")
-        function.linkage = "internal"
-        function.attributes.add("noinline")
+        function = _function(caller.module, "tile_loop", ir.VoidType(), arguments)
         _write(context, ir.IRBuilder(function.append_basic_block()), program, rows, *function.args)
         caller.call(function, arguments)
 
     return intrinsic(lambda _, tile, count: (types.void(tile, count), generate))
+
+
+def _function(module: Any, name: str, result: Any, arguments: Any) -> Any:
+    function = ir.Function(module, ir.FunctionType(result, [arg.type for arg in arguments]), name)
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    return function
 
 
 def _write(
@@ -52,30 +59,63 @@ def _write(
     def place(first: Any, row: int) -> Any:
         return code.bitcast(code.gep(first, [_INDEX(row * ROW)]), vector.as_pointer())
 
+    shared = [
+        row for port in program.inputs if port.shared for row in program.input_rows[port.name]
+    ]
+    fixed = {row: code.load(place(tile, row), align=8) for row in shared if row not in rows}
+    with cgutils.for_range_slice(code, _INDEX(0), count, _INDEX(width)) as (lane, _):
+        lanes = code.gep(tile, [lane])
+
+        def read(row: int) -> Any:
+            return fixed[row] if row in fixed else code.load(place(lanes, row), align=8)
+
+        for row, value in zip(rows, _emit(context, code, vector, program, read), strict=True):
+            if row >= 0:
+                code.store(value, place(lanes, row), align=8)
+    code.ret_void()
+
+
+def _emit(
+    context: Any, code: Any, vector: Any, program: Program, read: Callable[[int], Any]
+) -> list[Any]:
+    """Write out the program's operations, and return its results. `read` gives an input."""
+    values: dict[int, Any] = {}
+
     def operand(scaled: Operand) -> Any:
         scale, index = scaled
         if index == CONSTANT:
             return _constant(vector, scale)
         if index not in values:
-            values[index] = code.load(place(lanes, index), align=8)
+            values[index] = read(index)
         if scale == 1:
             return values[index]
         return code.fmul(values[index], _constant(vector, scale), flags=["contract"])
 
-    shared = [
-        row for port in program.inputs if port.shared for row in program.input_rows[port.name]
-    ]
-    values = {row: code.load(place(tile, row), align=8) for row in shared if row not in rows}
-    with cgutils.for_range_slice(code, _INDEX(0), count, _INDEX(width)) as (lane, _):
-        lanes = code.gep(tile, [lane])
-        for index, (op, args) in enumerate(program.instructions, start=program.input_size):
+    waves = functools.cache(lambda angle: _waves(context, code, operand(angle)))
+    for index, (op, args) in enumerate(program.instructions, start=program.input_size):
+        if op in _WAVES:
+            values[index] = code.extract_value(waves(*args), _WAVES.index(op))
+        else:
             values[index] = _apply(context, code, vector, op, *map(operand, args))
-        results = {
-            row: operand(r) for row, r in zip(rows, program.results, strict=True) if row >= 0
-        }
-        for row, value in results.items():
-            code.store(value, place(lanes, row), align=8)
-    code.ret_void()
+    return [operand(result) for result in program.results]
+
+
+def _waves(context: Any, caller: Any, angles: Any) -> Any:
+    """Sines and cosines, by a call to polynomials that leave huge angles to the C library."""
+    vector = angles.type
+    if "waves" not in caller.module.globals:
+        function = _function(caller.module, "waves", ir.ArrayType(vector, 2), [angles])
+        code, (angle,) = ir.IRBuilder(function.append_basic_block()), function.args
+        quick = _emit(context, code, vector, wave_program(), lambda _: angle)
+        size = _apply(context, code, vector, "abs", angle)
+        huge = code.fcmp_ordered(">", size, _constant(vector, LARGEST_ANGLE))
+        mask = code.bitcast(huge, ir.IntType(vector.count))
+        with code.if_then(cgutils.is_true(code, mask), likely=False):
+            exact = [_apply(context, code, vector, op, angle) for op in _WAVES]
+            mixed = [code.select(huge, *pair) for pair in zip(exact, quick, strict=True)]
+            code.ret(cgutils.pack_array(code, mixed))
+        code.ret(cgutils.pack_array(code, quick))
+    return caller.call(caller.module.globals["waves"], [angles])
 
 
 @functools.lru_cache(maxsize=256)

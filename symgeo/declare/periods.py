@@ -64,10 +64,27 @@ def _bound(
     return [(bool(slope > 0), -room.xreplace({coord: 0}) / slope)]
 
 
+def _repeated(condition: Any, angle: sp.Symbol, period: Any, low: Any, params: Params) -> Any:
+    """The condition on every turn of the angle, for paths wind on without being wrapped."""
+    if condition.xreplace({angle: angle + period}) == condition:
+        return condition
+    room, turns = margin(condition), (angle - low) / period
+    others = dict.fromkeys(room.free_symbols, sp.Float(0.37)) | params
+    far = [room.xreplace(others | {angle: sp.Float(side)}) for side in (-1e9, 1e9)]
+    hole, patch = all(m.is_positive for m in far), all(m.is_negative for m in far)
+    if not hole and not patch:
+        return condition.xreplace({angle: angle - period * sp.floor(turns)})
+    # Taking the nearer of two copies keeps the margin continuous, as crossings need it to be.
+    upper = angle - period * sp.floor(turns - sp.S.Half)
+    copies = (room.xreplace({angle: copy}) for copy in (upper, upper - period))
+    compare = sp.Ge if condition.has(sp.Ge, sp.Le) else sp.Gt
+    return compare((sp.Min if hole else sp.Max)(*copies, evaluate=False), 0, evaluate=False)
+
+
 def split_domain(
     coords: tuple[sp.Symbol, ...], domain: Any, periods: dict[sp.Symbol, Any], params: Params
 ) -> tuple[Any, tuple[tuple[int, Any, Any], ...]]:
-    """The domain less the intervals that only say where angles lie, and the layout's periods."""
+    """The domain on every turn of the angles, without their intervals, and the layout's periods."""
     conditions, entries = list(sp.And.make_args(domain)), []
     for coord, period in periods.items():
         if period.has(*coords) or not sp.S(period.xreplace(params)).is_positive:
@@ -78,5 +95,6 @@ def split_domain(
         turns = float(sp.S((bounds.get(False, low + period) - low) / period).xreplace(params))
         if turns > 1 - 1e-3:
             conditions = [c for c in conditions if c not in bounding]
+            conditions = [_repeated(c, coord, period, low, params) for c in conditions]
         entries.append((coords.index(coord), period, low))
     return sp.And(*conditions), tuple(entries)

@@ -26,7 +26,7 @@ def evaluate(kernels: Kernels, request: tuple[Any, ...], points: Any, time: Any)
         times, own = as_rows(time, (), "time")
         whole = broadcast(points=batch, time=own)
         x, time, batch = spread(x, batch, whole), spread(times.T, own, whole)[0], whole
-    kernel = kernels("checked_quantity", kernels.backend == "numba", *request)
+    kernel = kernels("checked_quantity", *request)
     port, lanes = kernel.program.outputs[0], x.shape[1]
     most, times = max(_BLOCK // port.size, _LEAST_LANES), np.broadcast_to(time, lanes)
 
@@ -35,7 +35,7 @@ def evaluate(kernels: Kernels, request: tuple[Any, ...], points: Any, time: Any)
             return part
         again = np.flatnonzero(~np.isfinite(part).all(axis=0) & (faults == 0))
         if again.size:
-            # The fast formula may overflow, or give up on a huge angle, where this one does not.
+            # The short formula may overflow where this one does not.
             derived = kernels("quantity", *request)(
                 x=x[:, block][:, again], time=times[block][again]
             )

@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-import functools
-
 import numpy as np
-import scipy
 
 from symgeo.backends.job import Array
 from symgeo.kernels.interface import Kernels
 
 _MAX_STEPS = 5000
-
-
-@functools.cache
-def _stage_weights() -> Array:
-    """For each stage, the weights of the slopes before it, with the newest first."""
-    rows = enumerate(scipy.integrate.DOP853.A)
-    return np.array([np.roll(row[::-1], stage)[:-1] for stage, row in rows])[..., None]
+# Up to this many operations a stage, a whole step is one program, and one call takes many steps.
+_SMALL_STAGE = 700
+_STEPS_A_CALL = 64
 
 
 def follow_geodesics(
@@ -32,31 +25,28 @@ def follow_geodesics(
 
     This is SciPy's DOP853 rule. SciPy's own driver would give all lanes the hardest one's steps.
     """
-    passengers, weights = int(carried is not None), _stage_weights()
-    stage, step = kernels("geodesic_stage", passengers), kernels("geodesic_step", passengers)
+    passengers = int(carried is not None)
+    stage = kernels("geodesic_stage", passengers)
+    staged = stage.program.operations > _SMALL_STAGE
+    step = kernels("geodesic_step", passengers, staged)
     state = np.concatenate([x, v] if carried is None else [x, v, carried])
-    result = np.full(state.shape, np.nan)
-    lanes, left, h = np.arange(x.shape[1]), np.ones(x.shape[1]), np.full(x.shape[1], 0.25)
-    size, k = kernels.size, kernels.components
-    zeros = np.zeros((len(weights), len(state)))
-    with np.errstate(all="ignore"):
-        for _ in range(most_steps):
-            h = np.minimum(h, left)
-            run = stage.scan(
-                len(weights), repeats=4, state=state, h=h, slopes=zeros, weights=weights
-            )
-            taken = step.scan(1, repeats=4, state=state, h=h, slopes=run.slopes)
-            moved, error = taken.moved, taken.error / tol
-            if kernels.has_edges:
-                error[~(kernels("validity")(x=kernels.wrap(moved[:size])).margin > 0)] = np.inf
-            good = error <= 1
-            state, left = np.where(good, moved, state), np.where(good, left - h, left)
-            h = h * np.clip(0.9 * error**-0.125, 0.2, 6)
-            going = (left > 0) & (h > 1e-13)
-            if going.all() and going.size:
-                continue
-            result[:, lanes[left <= 0]] = state[:, left <= 0]
-            if not going.any():
-                break
-            state, left, h, lanes = state[:, going], left[going], h[going], lanes[going]
-    return kernels.settle(result[:size]), result[-k:]
+    result, lanes = np.full(state.shape, np.nan), np.arange(x.shape[1])
+    left, h, count = np.ones(len(lanes)), np.full(len(lanes), 0.25), 2
+    zeros = slopes = np.zeros(stage.program.outputs[0].shape)
+    numbers = np.arange(len(zeros))[:, None]
+    while lanes.size and most_steps:
+        count = 1 if staged else min(count, most_steps)
+        most_steps -= count
+        if staged:
+            slopes = stage.scan(
+                len(numbers), repeats=4, state=state, h=h, slopes=zeros, number=numbers
+            ).slopes
+        taken = step.scan(count, repeats=4, state=state, h=h, left=left, tol=tol, slopes=slopes)
+        state, left, h = taken.state, taken.left, taken.h
+        if not h.all():
+            arrived, going = np.flatnonzero(left == 0), np.flatnonzero(h)
+            result[:, lanes[arrived]] = state.take(arrived, axis=1)
+            state, left, h, lanes = state.take(going, axis=1), left[going], h[going], lanes[going]
+        # The harmonic mean of the steps still to go: few lanes will then stand idle.
+        count = min(int(len(h) / (h / left).sum() + 0.5), _STEPS_A_CALL) if lanes.size else 0
+    return kernels.settle(result[: kernels.size]), result[-kernels.components :]

@@ -10,10 +10,11 @@ from typing import Any
 import sympy as sp
 
 from symgeo.program.functions import absolute, call, less, where
-from symgeo.program.graph import Node, Scalar, Tensor, Term, multiply, ordered_nodes, tensor
+from symgeo.program.graph import workspace
+from symgeo.program.program import Inputs, Program
 
 # Up to here, a count of quarter turns times each part of π/2 is exact.
-_LARGEST_ANGLE, _PART_BITS = 1e5, 33
+LARGEST_ANGLE, _PART_BITS = 1e5, 33
 _DEGREE = 17
 
 
@@ -34,32 +35,17 @@ def _series(square: Any, first: int) -> Any:
     return total
 
 
-def _wave(op: str, angle: Any) -> Scalar:
-    turns = call("floor", angle * (2 / math.pi) + 0.5)
-    rest = functools.reduce(lambda left, part: left - turns * part, _quarter_turn(), angle)
-    rest = where(less(absolute(angle), _LARGEST_ANGLE), rest, math.nan)
-    sine, cosine = rest * _series(rest * rest, 1), _series(rest * rest, 0)
-    turns += float(op == "cos")
-    quadrant = turns - 4 * call("floor", turns / 4)
-    value = where(call("equal", absolute(quadrant - 2), 1.0), cosine, sine)
-    return where(less(quadrant, 2.0), value, -value)
-
-
-def with_polynomial_waves(values: Any) -> Tensor:
-    """The same values to rounding, or NaN where an angle is too large to be reduced exactly."""
-    values = tensor(values)
-    nodes = ordered_nodes(values.flat)
-    if any(node.op == "where" for node in nodes):
-        return values  # a condition would swallow that NaN
-    rebuilt: dict[Node, Scalar] = {}
-
-    def read(value: Scalar) -> Scalar:
-        if isinstance(value, Term) and value.node in rebuilt:
-            return multiply(rebuilt[value.node], value.scale)
-        return value
-
-    for node in nodes:
-        if node.args:
-            apply = _wave if node.op in ("sin", "cos") else call
-            rebuilt[node] = apply(node.op, *map(read, node.args))
-    return tensor([read(value) for value in values.flat]).reshape(values.shape)
+@functools.cache
+def wave_program() -> Program:
+    """The sine and the cosine of one input, right to rounding below `LARGEST_ANGLE`."""
+    with workspace():
+        inputs = Inputs()
+        angle = inputs("angle")
+        turns = call("floor", angle * (2 / math.pi) + 0.5)
+        rest = functools.reduce(lambda left, part: left - turns * part, _quarter_turn(), angle)
+        sine, cosine = rest * _series(rest * rest, 1), _series(rest * rest, 0)
+        quadrant = turns - 4 * call("floor", turns / 4)
+        odd = call("equal", absolute(quadrant - 2), 1.0)
+        sine, cosine = where(odd, cosine, sine), where(odd, -sine, cosine)
+        sign = where(less(quadrant, 2.0), 1.0, -1.0)
+        return inputs.finish("waves", {"sin": sine * sign, "cos": cosine * sign})

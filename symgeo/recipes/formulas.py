@@ -19,7 +19,6 @@ from symgeo.program.lowering import exactly
 from symgeo.program.polynomials import Abandoned
 from symgeo.program.program import Inputs
 from symgeo.program.raising import Raising
-from symgeo.program.waves import with_polynomial_waves
 from symgeo.recipes.registry import Outputs, build, recipe
 from symgeo.recipes.tensors import quantity
 
@@ -102,11 +101,9 @@ def short_quantity(process: Dynamics, inputs: Inputs, *request: Any) -> Outputs:
 
 
 @recipe
-def checked_quantity(process: Dynamics, inputs: Inputs, vectorised: bool, *request: Any) -> Outputs:
+def checked_quantity(process: Dynamics, inputs: Inputs, *request: Any) -> Outputs:
     """A quantity, with a fault of 1 outside the domain and −1 where the metric is indefinite."""
     found = short_quantity(process, inputs, *request)
-    if vectorised:
-        found = {"value": with_polynomial_waves(found["value"])}
     x, space = inputs("x", process.declared.size), process.model.space
     fault: Any = 0.0
     if any(part.metric for part in space.parts):

@@ -2,56 +2,14 @@
 
 from __future__ import annotations
 
-import functools
-
-import numpy as np
-import scipy
-
 from symgeo.geometry.dynamics import Dynamics
 from symgeo.program.calculus import Function
-from symgeo.program.functions import absolute, less, log, maximum, minimum, sqrt, where
+from symgeo.program.functions import less, log, maximum, minimum, sqrt, where
 from symgeo.program.graph import Tensor, tensor, zeros
 from symgeo.program.linalg import dot
 from symgeo.program.program import Inputs
 from symgeo.recipes.points import least, survival
 from symgeo.recipes.registry import Outputs, recipe
-
-
-def _stage_inputs(process: Dynamics, inputs: Inputs, passengers: int) -> tuple[Tensor, Tensor]:
-    """A geodesic's point, velocity and carried vectors, and their slopes with the newest first."""
-    size = process.geometry.size + (1 + passengers) * process.geometry.components
-    return inputs("state", size), inputs("slopes", scipy.integrate.DOP853.n_stages, size)
-
-
-@recipe
-def geodesic_stage(process: Dynamics, inputs: Inputs, passengers: int) -> Outputs:
-    """One Runge-Kutta stage of the geodesic equation, so that a scan takes a whole step."""
-    geometry, (state, slopes) = process.geometry, _stage_inputs(process, inputs, passengers)
-    state = state + (inputs("weights", len(slopes) - 1, shared=True) @ slopes[:-1]) * inputs("h")
-    x = state[: geometry.size]
-    v, *carried = state[geometry.size :].reshape(1 + passengers, -1)
-    rates = [geometry.frame.velocity(x, v), -geometry.bend(x, v)]
-    rate = np.concatenate(rates + [-geometry.connection(x, v, u) for u in carried])
-    return {"slopes": [rate, *slopes[:-1]]}
-
-
-@recipe
-def geodesic_step(process: Dynamics, inputs: Inputs, passengers: int) -> Outputs:
-    """The end of the step with these slopes, and its relative error, which is never NaN."""
-    rule, size, h = scipy.integrate.DOP853, process.geometry.size, inputs("h")
-    state, slopes = _stage_inputs(process, inputs, passengers)
-    mean, fifth, third = (
-        tensor(weights[: len(slopes)][::-1].tolist()) @ slopes
-        for weights in (rule.B, rule.E5, rule.E3)
-    )
-    # Errors are measured against each vector's own size, so that units do not matter.
-    parts = [mean[:size], *state[size:].reshape(1 + passengers, -1)]
-    largest = [functools.reduce(maximum, map(absolute, part)) + 1e-300 for part in parts]
-    scale = np.repeat(tensor(largest), [len(part) for part in parts])
-    fifth, third = (dot(error / scale, error / scale) for error in (fifth, third))
-    error, moved = h * fifth / sqrt(fifth + 0.01 * third + 1e-300), state + mean * h
-    finite = less(error + absolute(sum(moved)), np.inf)
-    return {"moved": moved, "error": where(finite, error, np.inf)}
 
 
 @recipe

@@ -1,0 +1,103 @@
+"""Adaptive steps along geodesics, by SciPy's DOP853 rule.
+
+A state is a point, its velocity and the vectors that it carries. Slopes come with the newest first.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+import scipy
+
+from symgeo.geometry.dynamics import Dynamics
+from symgeo.program.calculus import Function
+from symgeo.program.functions import absolute, call, less, maximum, minimum, sqrt, where
+from symgeo.program.graph import Tensor, tensor, zeros
+from symgeo.program.linalg import dot
+from symgeo.program.program import Inputs
+from symgeo.recipes.points import least
+from symgeo.recipes.registry import Outputs, recipe
+
+# A geodesic that needs a shorter step than this has met an edge or a singular point.
+_SHORTEST = 1e-13
+
+
+@functools.cache
+def _stage_weights() -> Tensor:
+    """For each stage, the weights of the slopes before it."""
+    rows = enumerate(scipy.integrate.DOP853.A)
+    return np.array([np.roll(row[::-1], stage)[:-1] for stage, row in rows])
+
+
+def _state(process: Dynamics, inputs: Inputs, passengers: int) -> Tensor:
+    return inputs("state", process.geometry.size + (1 + passengers) * process.geometry.components)
+
+
+def _slope(process: Dynamics, state: Tensor) -> Tensor:
+    geometry = process.geometry
+    x, (v, *carried) = state[: geometry.size], _vectors(process, state)
+    rates = [geometry.frame.velocity(x, v), -geometry.bend(x, v)]
+    return np.concatenate(rates + [-geometry.connection(x, v, u) for u in carried])
+
+
+def _vectors(process: Dynamics, state: Tensor) -> Tensor:
+    return state[process.geometry.size :].reshape(-1, process.geometry.components)
+
+
+def _stage(slope: Function, state: Tensor, h: Any, weights: Tensor, slopes: Tensor) -> Tensor:
+    return tensor([slope(state + (weights @ slopes[:-1]) * h), *slopes[:-1]])
+
+
+@recipe
+def geodesic_stage(process: Dynamics, inputs: Inputs, passengers: int) -> Outputs:
+    """One stage, for models so large that twelve in one program would be slow to compile."""
+    state, count = _state(process, inputs, passengers), len(_stage_weights())
+    number, slopes = inputs("number", shared=True), inputs("slopes", count, len(state))
+    chosen = tensor([where(call("equal", number, float(i)), 1.0, 0.0) for i in range(count)])
+    weights = chosen @ _stage_weights().astype(object)
+    slope = Function(functools.partial(_slope, process), state.shape)
+    return {"slopes": _stage(slope, state, inputs("h"), weights, slopes)}
+
+
+@recipe
+def geodesic_step(process: Dynamics, inputs: Inputs, passengers: int, staged: bool) -> Outputs:
+    """Try a step of length h, and choose the next. A lane that has ended has h = 0, and stays.
+
+    If `staged`, the slopes are those that a scan of `geodesic_stage` has left.
+    """
+    state, h, left = _state(process, inputs, passengers), inputs("h"), inputs("left")
+    if staged:
+        slopes = inputs("slopes", len(_stage_weights()), len(state))
+    else:
+        slope = Function(functools.partial(_slope, process), state.shape)
+        slopes = zeros((len(_stage_weights()), len(state)))
+        for weights in _stage_weights():
+            slopes = _stage(slope, state, h, weights.astype(object), slopes)
+    moved, error = _end_and_error(process, state, h, slopes)
+    margin = least(process.margins(moved[: process.geometry.size]))
+    sound = call("logical_and", less(error + absolute(sum(moved)), np.inf), less(0.0, margin))
+    error = where(sound, error / inputs("tol", shared=True), np.inf)
+    good = call("less_equal", error, 1.0)
+    left = where(good, left - h, left)
+    h = h * minimum(maximum(0.9 / sqrt(sqrt(sqrt(error))), 0.2), 6.0)
+    return {
+        "state": [where(good, new, old) for new, old in zip(moved, state, strict=True)],
+        "left": left,
+        "h": where(less(_SHORTEST, h), minimum(h, left), 0.0),
+    }
+
+
+def _end_and_error(process: Dynamics, state: Tensor, h: Any, slopes: Tensor) -> tuple[Tensor, Any]:
+    rule = scipy.integrate.DOP853
+    mean, fifth, third = (
+        tensor(weights[: len(slopes)][::-1].tolist()) @ slopes
+        for weights in (rule.B, rule.E5, rule.E3)
+    )
+    # Errors are measured against each vector's own size, so that units do not matter.
+    parts = [mean[: process.geometry.size], *_vectors(process, state)]
+    largest = [functools.reduce(maximum, map(absolute, part)) + 1e-300 for part in parts]
+    scale = np.repeat(tensor(largest), [len(part) for part in parts])
+    fifth, third = (dot(error / scale, error / scale) for error in (fifth, third))
+    return state + mean * h, h * fifth / sqrt(fifth + 0.01 * third + 1e-300)
