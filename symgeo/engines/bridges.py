@@ -10,7 +10,8 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers, generator, split, streams
-from symgeo.engines.density import block_size, read_pairs
+from symgeo.engines.density import read_pairs
+from symgeo.engines.guiding.blocks import block_size
 from symgeo.engines.guiding.drawing import TRUNCATED, Drawer, Drawn
 from symgeo.engines.guiding.guides import CHORD, ROUTE, Guides, arc_guides, mixture, on_grid
 from symgeo.engines.guiding.legs import Legs, even_grid

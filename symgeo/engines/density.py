@@ -11,13 +11,13 @@ import numpy as np
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers, generator, split, streams
 from symgeo.engines import spectral
-from symgeo.engines.guiding.refining import Goal, Refinement
+from symgeo.engines.guiding.blocks import block_size, wide_blocks
+from symgeo.engines.guiding.refining import Goal, Refinement, Trouble
 from symgeo.errors import AccuracyWarning, SymgeoError
 from symgeo.kernels import arrays
 from symgeo.kernels.interface import Kernels, kernels_of
 from symgeo.results.density import Density
 
-PAIRS_A_BLOCK = 2048
 # The most path-steps for one pair, and what bridges typically cost at the default tolerance.
 _EFFORT, _SECONDS_A_STEP, _SECONDS_A_PAIR = 6e7, 4e-8, 4e-4
 # What it costs even to find out whether the spectral route applies.
@@ -136,10 +136,8 @@ def log_densities(
             better = (new_error < error[lanes]) | (np.isinf(value[lanes]) & np.isfinite(new_value))
             value[lanes[better]], error[lanes[better]] = new_value[better], new_error[better]
 
-    def by_bridges(thrifty: bool) -> None:
-        goal = Goal(
-            0.8 * tol, 0.6 * tol, effort / (16 if thrifty else 1), thrifty=thrifty, one_step=tol / 2
-        )
+    def by_bridges(share: float, most: Trouble) -> None:
+        goal = Goal(0.8 * tol, 0.6 * tol, effort * share, most=most, one_step=tol / 2)
         improve(lambda i: _by_bridges(kernels, goal, rng, x[:, i], y[:, i], t[i], start[i]))
 
     def by_eigenfunctions(seconds_a_pair: float) -> None:
@@ -148,13 +146,17 @@ def log_densities(
             budget = seconds_a_pair * len(lanes)
             improve(lambda i: spectral.log_density(kernels, x[:, i], y[:, i], t[i], tol, budget))
 
-    if method == "auto" and kernels.dim <= 2:
+    either = method == "auto" and kernels.dim <= 2
+    if either:
         by_eigenfunctions(
             _SECONDS_A_PAIR * (0.01 / tol) ** 2 + _seconds_to_compile(kernels) / max(len(t), 1)
         )
-        by_bridges(thrifty=True)
+    if np.count_nonzero(~(error <= tol)) > block_size(kernels):
+        by_bridges(1 / 64, Trouble.ARCS)
+    if either:
+        by_bridges(1 / 16, Trouble.CHEAP_ROUTES)
         by_eigenfunctions(effort * _SECONDS_A_STEP)
-    by_bridges(thrifty=False)
+    by_bridges(1, Trouble.ANY)
     return value, error
 
 
@@ -181,26 +183,17 @@ def _refine(
     return done.value, done.error
 
 
-def block_size(kernels: Kernels) -> int:
-    """How many pairs to refine together. Their Hessians are what takes the memory."""
-    return int(np.clip(PAIRS_A_BLOCK * 9 // kernels.components**2, 8, PAIRS_A_BLOCK))
-
-
 def _by_bridges(
-    kernels: Kernels,
-    goal: Goal,
-    rng: np.random.Generator,
-    x: Array,
-    y: Array,
-    t: Array,
-    start: Array,
+    kernels: Kernels, goal: Goal, rng: np.random.Generator, *pairs: Array
 ) -> tuple[Array, Array]:
-    blocks = split(len(t), block_size(kernels))
+    x, y, t, _ = pairs
+    if goal.most is Trouble.ARCS:
+        blocks = wide_blocks(kernels, x, y, t, goal.cut)
+    else:
+        blocks = split(len(t), block_size(kernels))
     tasks = [
-        (kernels, goal, stream, x[:, block], y[:, block], t[block], start[block])
+        (kernels, goal, stream, *(part[..., block] for part in pairs))
         for block, stream in zip(blocks, streams(rng, len(blocks)), strict=True)
     ]
-    value, error = np.empty(len(t)), np.empty(len(t))
-    for block, done in zip(blocks, kernels.run(_refine, tasks, "densities"), strict=True):
-        value[block], error[block] = done
+    value, error = np.concatenate(list(kernels.run(_refine, tasks, "densities")), axis=1)
     return value, error

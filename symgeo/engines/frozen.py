@@ -11,7 +11,7 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import split, streams
-from symgeo.engines.density import block_size
+from symgeo.engines.guiding.blocks import block_size
 from symgeo.engines.guiding.guides import ROUTE, Guides, arc_guides, on_grid
 from symgeo.engines.guiding.images import list_legs
 from symgeo.engines.guiding.legs import Legs, working_grid

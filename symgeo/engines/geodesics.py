@@ -11,13 +11,14 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import split
-from symgeo.engines.density import block_size
 from symgeo.engines.guiding.action import Routes
+from symgeo.engines.guiding.blocks import block_size, wide_blocks
 from symgeo.engines.guiding.images import list_legs, rough_distance
 from symgeo.engines.guiding.legs import Legs, even_grid, least, total
 from symgeo.engines.guiding.search import find_routes, regrid
 from symgeo.engines.guiding.terrain import Terrain, inspect_terrain
 from symgeo.engines.shooting import follow_geodesics
+from symgeo.engines.small_matrices import pseudo_inverse
 from symgeo.errors import SymgeoError
 from symgeo.kernels import arrays
 from symgeo.kernels.interface import Kernels
@@ -27,7 +28,7 @@ from symgeo.kernels.interface import Kernels
 _ACTION, _CUT = 20.0, 4.0
 _EXACT, _ACCEPTABLE, _SHOTS = 1e-10, 1e-6, 12
 _FINEST = 512
-_EXP_BLOCK = 2048
+_EXP_LANES, _EXP_NUMBERS = 2048, 2**17
 
 
 def _pairs(kernels: Kernels, x: Any, y: Any) -> tuple[Array, Array, tuple[int, ...]]:
@@ -37,28 +38,30 @@ def _pairs(kernels: Kernels, x: Any, y: Any) -> tuple[Array, Array, tuple[int, .
     return arrays.spread(starts, x_batch, batch), arrays.spread(ends, y_batch, batch), batch
 
 
-def _tangent(kernels: Kernels, x: Array, v: Array, batch: tuple[int, ...]) -> Array:
-    tangent = kernels("whitening")(x=x, v=v).tangent
-    near = (
-        np.linalg.norm(v - tangent, axis=0)
-        <= 4 * arrays.PRINTED * np.linalg.norm(v, axis=0) + 1e-12
-    )
-    if not near.all():
-        row = arrays.describe_row("v", batch, int(near.argmin()))
-        raise SymgeoError(f"{row} is not tangent at x. Project it with M.projection(x).")
-    return tangent
+def _follow_block(
+    kernels: Kernels, x: Array, v: Array, carried: Array | None
+) -> tuple[Array, Array, Array]:
+    """The ends, the vectors there, and whether the user's vector, which comes last, was tangent."""
+    given = v if carried is None else carried
+    tangent = kernels("whitening")(x=x, v=given).tangent
+    miss, size = (np.sqrt(np.einsum("il,il->l", u, u)) for u in (given - tangent, given))
+    vectors = (tangent,) if carried is None else (v, tangent)
+    return *follow_geodesics(kernels, x, *vectors), miss <= 4 * arrays.PRINTED * size + 1e-12
 
 
 def _follow(
     kernels: Kernels, x: Array, v: Array, batch: tuple[int, ...], carried: Array | None = None
 ) -> tuple[Array, Array]:
-    blocks = split(x.shape[1], _EXP_BLOCK)
+    blocks = split(x.shape[1], max(_EXP_LANES, _EXP_NUMBERS // (len(x) + len(v))), 2 * _EXP_LANES)
     tasks = [
         (kernels, x[:, b], v[:, b], None if carried is None else carried[:, b]) for b in blocks
     ]
     ends, vectors = np.empty(x.shape), np.empty(v.shape)
-    for block, done in zip(blocks, kernels.run(follow_geodesics, tasks, "geodesics"), strict=True):
-        ends[:, block], vectors[:, block] = done
+    for block, done in zip(blocks, kernels.run(_follow_block, tasks, "geodesics"), strict=True):
+        ends[:, block], vectors[:, block], tangent = done
+        if not tangent.all():
+            row = arrays.describe_row("v", batch, block.start + int(tangent.argmin()))
+            raise SymgeoError(f"{row} is not tangent at x. Project it with M.projection(x).")
     finite = np.isfinite(ends).all(axis=0)
     if not finite.all():
         raise SymgeoError(
@@ -70,8 +73,7 @@ def _follow(
 
 def exp(kernels: Kernels, x: Any, v: Any) -> Array:
     starts, vectors, batch = kernels.enter_vectors(v, "v", kernels.enter(x, "x"))
-    ends = _follow(kernels, starts, _tangent(kernels, starts, vectors, batch), batch)[0]
-    return kernels.leave(ends, batch)
+    return kernels.leave(_follow(kernels, starts, vectors, batch)[0], batch)
 
 
 def log(kernels: Kernels, x: Any, y: Any) -> Array:
@@ -100,9 +102,7 @@ def transport(kernels: Kernels, x: Any, y: Any, v: Any) -> Array:
     way = _joined(kernels, starts, ends, pairs)
     starts, vectors, batch = kernels.enter_vectors(v, "v", (starts, pairs))
     way, ends = arrays.spread(way, pairs, batch), arrays.spread(ends, pairs, batch)
-    reached, carried = _follow(
-        kernels, starts, way, batch, _tangent(kernels, starts, vectors, batch)
-    )
+    reached, carried = _follow(kernels, starts, way, batch, vectors)
     return kernels.leave_vectors(_at_image(kernels, reached, carried, ends), ends, batch)
 
 
@@ -138,15 +138,24 @@ def _joined(kernels: Kernels, x: Array, y: Array, batch: tuple[int, ...]) -> Arr
 
 def logarithm(kernels: Kernels, x: Array, y: Array) -> Array:
     """Log in the declared metric, as plain vectors. It is NaN where no geodesic joins a pair."""
-    kernels, blocks = kernels.brownian(), split(x.shape[1], block_size(kernels))
-    v = np.empty((kernels.components, x.shape[1]))
-    tasks = [(kernels, x[:, block], y[:, block]) for block in blocks]
-    for block, done in zip(blocks, kernels.run(_log_block, tasks, "geodesics"), strict=True):
-        v[:, block] = done
+    kernels, lanes = kernels.brownian(), np.arange(x.shape[1])
+    v, most = np.empty((kernels.components, len(lanes))), block_size(kernels)
+
+    def solve(blocks: list[Any], shoot: bool, search: bool) -> None:
+        tasks = [(kernels, x[:, block], y[:, block], shoot, search) for block in blocks]
+        for block, done in zip(blocks, kernels.run(_log_block, tasks, "geodesics"), strict=True):
+            v[:, block] = done
+
+    many = len(lanes) > most
+    if many:
+        solve(wide_blocks(kernels, x, y, np.zeros(len(lanes)), _CUT), shoot=True, search=False)
+        lanes = np.flatnonzero(np.isnan(v[0]))
+    solve([lanes[block] for block in split(len(lanes), 2 * most, most)], not many, search=True)
     return v
 
 
-def _log_block(kernels: Kernels, x: Array, y: Array) -> Array:
+def _log_block(kernels: Kernels, x: Array, y: Array, shoot: bool, search: bool) -> Array:
+    """First `shoot` straight at the pairs with one way between them, then `search` for the rest."""
     count = x.shape[1]
     legs = list_legs(kernels, x, y, np.zeros(count), np.zeros(count), _CUT)
     near, far = np.nan_to_num(rough_distance(kernels, legs.x, legs.y), nan=np.pi)
@@ -165,7 +174,7 @@ def _log_block(kernels: Kernels, x: Array, y: Array) -> Array:
         wins = (length == least(legs.pair, length)) & (length < shortest[legs.pair])
         best[:, legs.pair[wins]], shortest[legs.pair[wins]] = w[:, wins], length[wins]
 
-    direct = total(legs.pair, ~terrain.simple | (terrain.turning > 2.5)) == 0
+    direct = shoot & (total(legs.pair, ~terrain.simple | (terrain.turning > 2.5)) == 0)
     if direct.any():
         some = legs.take(direct)
         guess = kernels("short_log")(x=some.x, y=some.y).white
@@ -177,7 +186,9 @@ def _log_block(kernels: Kernels, x: Array, y: Array) -> Array:
         ] = np.nan
         consider(some, found)
         direct[direct] = total(some.pair, np.isnan(found[0])) == 0
-    if not direct.all():
+    if not search:
+        best[:, legs.pair[~direct]] = np.nan
+    elif not direct.all():
         rest = Terrain(*(part[~direct] for part in terrain))
         for routes in find_routes(kernels, legs.take(~direct), rest, _CUT).routes:
             routes = routes.take(routes.length <= 1.03 * least(routes.pair, routes.length))
@@ -225,15 +236,15 @@ def _shoot(kernels: Kernels, legs: Legs, guess: Array) -> Array:
     )
 
     def miss(index: Array, w: Array) -> Array:
-        x = legs.x[:, index]
+        x = legs.x.take(index, axis=1)
         end = follow_geodesics(kernels, x, kernels("whitening")(x=x, v=w).plain)[0]
-        found = kernels("short_log")(x=legs.y[:, index], y=end)
+        found = kernels("short_log")(x=legs.y.take(index, axis=1), y=end)
         return np.where(found.turning <= 20, found.white, np.nan)
 
     active = np.arange(len(legs))
     gap = miss(active, w)
     size, damping = np.linalg.norm(gap, axis=0), np.ones(len(legs))
-    inverses, stale = np.zeros((len(legs), k, k)), np.ones(len(legs), dtype=bool)
+    inverses, stale = np.zeros((k, k, len(legs))), np.ones(len(legs), dtype=bool)
     for _ in range(_SHOTS):
         active = active[
             (size[active] > _EXACT * scale[active] + 4 * rounding[active])
@@ -246,11 +257,9 @@ def _shoot(kernels: Kernels, legs: Legs, guess: Array) -> Array:
             nudge = 1e-6 * scale[renew] + 1e4 * rounding[renew]
             nudged = (w[:, renew, None] + np.eye(k)[:, None] * nudge[:, None]).reshape(k, -1)
             change = miss(np.repeat(renew, k), nudged).reshape(k, -1, k) - gap[:, renew, None]
-            jacobians = np.nan_to_num(change / nudge[:, None], posinf=0, neginf=0).transpose(
-                1, 0, 2
-            )
-            inverses[renew] = np.linalg.pinv(jacobians, rtol=1e-5)
-        step = np.einsum("lij,jl->il", inverses[active], gap[:, active])
+            jacobians = np.nan_to_num(change / nudge[:, None], posinf=0, neginf=0)
+            inverses[..., renew] = pseudo_inverse(jacobians.transpose(0, 2, 1).copy(), rtol=1e-5)
+        step = np.einsum("ijl,jl->il", inverses.take(active, axis=2), gap.take(active, axis=1))
         step *= np.minimum(1, 0.5 * scale[active] / (np.linalg.norm(step, axis=0) + 1e-300))
         trial = w[:, active] - step * damping[active]
         new_gap = miss(active, trial)

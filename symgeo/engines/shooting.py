@@ -10,7 +10,7 @@ from symgeo.kernels.interface import Kernels
 _MAX_STEPS = 5000
 # Up to this many operations a stage, a whole step is one program, and one call takes many steps.
 _SMALL_STAGE = 700
-_STEPS_A_CALL = 64
+_STEPS_A_CALL, _FEW_LANES = 64, 256
 
 
 def follow_geodesics(
@@ -47,6 +47,12 @@ def follow_geodesics(
             arrived, going = np.flatnonzero(left == 0), np.flatnonzero(h)
             result[:, lanes[arrived]] = state.take(arrived, axis=1)
             state, left, h, lanes = state.take(going, axis=1), left[going], h[going], lanes[going]
-        # The harmonic mean of the steps still to go: few lanes will then stand idle.
-        count = min(int(len(h) / (h / left).sum() + 0.5), _STEPS_A_CALL) if lanes.size else 0
+        count = _steps_to_take(left / h)
     return kernels.settle(result[: kernels.size]), result[-kernels.components :]
+
+
+def _steps_to_take(remaining: Array) -> int:
+    """Lanes that arrive stand idle until the call ends, which matters only if they are many."""
+    few = len(remaining) <= _FEW_LANES
+    steps = remaining.max(initial=0) if few else 1 / np.mean(1 / remaining)
+    return int(min(np.ceil(steps), _STEPS_A_CALL))

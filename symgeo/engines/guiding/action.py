@@ -15,6 +15,7 @@ import numpy as np
 from symgeo.backends.job import Array
 from symgeo.backends.kernel import Indexed
 from symgeo.engines.guiding.legs import Legs, clock
+from symgeo.engines.small_matrices import product, raise_eigenvalues, solve_positive
 from symgeo.kernels.interface import Kernels
 
 _ITERATIONS, _BACKTRACKS = 100, 3
@@ -132,30 +133,14 @@ def _terms(kernels: Kernels, paths: Paths, hessian: bool) -> SimpleNamespace:
         action=action, length=np.sqrt(squared).sum(axis=0), turning=turning.max(axis=0)
     )
     if hessian:
-        slopes = found.slope.reshape(size, size + 1, *shape).transpose(2, 3, 0, 1)
-        second = (slopes[..., 1:] - slopes[..., :1]) / (2 * length.reshape(*shape, 1, 1))
-        broken = ~np.isfinite(second).all(axis=(0, 2, 3))
-        terms.action[broken], second[:, broken], slopes[:, broken] = np.inf, 0, 0
-        terms.gradient, terms.hessian = slopes[..., :1], second + second.transpose(0, 1, 3, 2)
+        slopes = found.slope.reshape(size, size + 1, *shape)
+        second = (slopes[:, 1:] - slopes[:, :1]) / (2 * length.reshape(shape))
+        broken = ~np.isfinite(second).all(axis=(0, 1, 2))
+        if broken.any():
+            terms.action[broken], second[..., broken], slopes[..., broken] = np.inf, 0, 0
+        # Each is (rows, columns, steps, paths).
+        terms.gradient, terms.hessian = slopes[:, :1], second + second.transpose(1, 0, 2, 3)
     return terms
-
-
-def _floor(matrices: Array, least: Array, mirror: bool = False) -> None:
-    """Raise eigenvalues below `least` to it, in place.
-
-    With `mirror`, a negative one gives its size instead, so that a step leaves a saddle calmly.
-    """
-    diagonal, rows = np.einsum("...ii->...i", matrices), np.abs(matrices).sum(axis=-1)
-    largest = rows.max(axis=-1)
-    least = np.where(least > 0, np.fmax(least, 1e-10 * largest), least)
-    low = ~((diagonal + np.abs(diagonal) - rows).min(axis=-1) >= least) | (largest >= 1e100)
-    if low.any():
-        matrices[~(largest < 1e100)] = 0
-        values, vectors = np.linalg.eigh(matrices[low])
-        floored = np.maximum(
-            np.abs(values) if mirror else values, np.minimum(least[low, None], 1e100)
-        )
-        matrices[low] = (vectors * floored[:, None]) @ vectors.transpose(0, 2, 1)
 
 
 def _sweep(
@@ -164,33 +149,35 @@ def _sweep(
     k, steps, count = kernels.components, paths.steps, len(paths)
     variance = kernels.speed * paths.t
     variances = np.diff(paths.grid, axis=0) * variance
+    gradient, hessian = (np.moveaxis(part, 2, 0) for part in (terms.gradient, terms.hessian))
     # Each node's model is [slope | curvature], so that one product updates both.
-    models = np.concatenate([terms.gradient[:, :, :k], terms.hessian[:, :, :k, :k]], axis=-1)
-    couplings = np.concatenate([terms.gradient[:, :, k:], terms.hessian[:, :, k:, :k]], axis=-1)
-    pivots, rules = terms.hessian[:-1, :, k:, k:].copy(), np.empty((steps - 1, count, k, k + 1))
+    both = np.empty((steps, 2 * k, k + 1, count))
+    both[:, :, :1], both[:, :, 1:] = gradient, hessian[:, :, :k]
+    models, couplings, blocks = both[:, :k], both[:, k:], hessian[:-1, k:, k:].copy()
+    rules, pivots = np.empty((steps - 1, k, k + 1, count)), np.empty((steps - 1, k, count))
     if damping.any():
-        sizes = np.abs(terms.hessian).sum(axis=-1).max(axis=-1)
-        pivots += (damping * (sizes[1:] + sizes[:-1]))[..., None, None] * np.eye(k)
+        sizes = np.abs(hessian).sum(axis=2).max(axis=1)
+        blocks += (damping * (sizes[1:] + sizes[:-1]))[:, None, None] * np.eye(k)[..., None]
     for step in reversed(range(steps - 1)):
         if not exact:
-            _floor(models[step + 1, :, :, 1:], -2 / variance)
-        pivots[step] += models[step + 1, :, :, 1:]
-        couplings[step, :, :, 0] += models[step + 1, :, :, 0]
+            raise_eigenvalues(models[step + 1, :, 1:], -2 / variance)
+        blocks[step] += models[step + 1, :, 1:]
+        couplings[step, :, 0] += models[step + 1, :, 0]
         # A guide wants a cautious model of the softest mode, and a geodesic its true minimum.
-        _floor(pivots[step], (1e-3 if exact else 0.3) / variances[step], mirror=True)
-        rules[step] = -np.linalg.solve(pivots[step], couplings[step])
-        models[step] += terms.hessian[step, :, :k, k:] @ rules[step]
+        raise_eigenvalues(blocks[step], (1e-3 if exact else 0.3) / variances[step], mirror=True)
+        rules[step], pivots[step] = solve_positive(blocks[step], -couplings[step])
+        models[step] += product(hessian[step, :k, k:], rules[step])
     if not exact:
-        _floor(models[0, :, :, 1:], -2 / variance)
-    shifts = np.zeros((steps, count, k))
+        raise_eigenvalues(models[0, :, 1:], -2 / variance)
+    shifts = np.zeros((steps, k, count))
     for step, rule in enumerate(rules):
-        shifts[step + 1] = rule[..., 0] + np.einsum("pij,pj->pi", rule[..., 1:], shifts[step])
+        shifts[step + 1] = rule[:, 0] + np.einsum("ijp,jp->ip", rule[:, 1:], shifts[step])
     return _Sweep(
-        models[..., 0].transpose(0, 2, 1),
-        models[..., 1:].transpose(0, 2, 3, 1),
-        np.linalg.slogdet(pivots)[1].sum(axis=0),
-        -np.einsum("spi,spi->p", rules[..., 0], couplings[:-1, :, :, 0]) / 2,
-        shifts[1:].transpose(0, 2, 1),
+        models[:, :, 0],
+        models[:, :, 1:],
+        np.log(np.abs(pivots)).sum(axis=(0, 1)),
+        -np.einsum("sip,sip->p", rules[:, :, 0], couplings[:-1, :, 0]) / 2,
+        shifts[1:],
     )
 
 

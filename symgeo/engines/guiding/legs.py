@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -33,7 +33,8 @@ class Legs:
         return len(self.pair)
 
     def take(self, index: Any) -> Self:
-        return replace(self, **{name: array[..., index] for name, array in vars(self).items()})
+        index = np.arange(len(self))[index]  # `take` is far quicker than a mask for each array
+        return type(self)(**{name: array.take(index, -1) for name, array in vars(self).items()})
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +22,17 @@ from symgeo.kernels.interface import Kernels
 
 # Where the arc alone leaves more variance than this, routes are worth finding.
 _ARC_VARIANCE = 0.15
-_MIXTURE_PILOT = 6
+_MIXTURE_PILOT, _FEW_STEPS = 6, 32
 _SEARCH_EFFORT = 2e4  # in path-steps, for each step of each leg
 _UNITS_A_ROUND = 2**20
+
+
+class Trouble(Enum):
+    """The most that is done for a pair. One that needs more keeps an error above the goal."""
+
+    ARCS = "arcs of few steps"
+    CHEAP_ROUTES = "routes, unless the search for them alone would use the effort up"
+    ANY = "whatever the effort allows"
 
 
 @dataclass(frozen=True)
@@ -33,12 +43,16 @@ class Goal:
     pilot: int = 32
     # Stop as soon as the number of paths that the goal takes is known.
     rehearse: bool = False
-    thrifty: bool = False  # give up on pairs whose search for routes alone would use the effort up
+    most: Trouble = Trouble.ANY
     one_step: float = 0.0  # the error below which one step may serve a pair
 
     @property
     def error(self) -> float:
         return float(np.hypot(self.noise, self.bias))
+
+    @property
+    def most_steps(self) -> int:
+        return _FEW_STEPS if self.most is Trouble.ARCS else MAX_STEPS
 
     @property
     def cut(self) -> float:
@@ -116,14 +130,16 @@ class Refinement:
         if not len(legs):
             return self
         terrain = inspect_terrain(kernels, legs, goal.cut)
-        searched = total(legs.pair, ~terrain.simple) > 0
-        levels = np.stack([terrain.steps, total(legs.pair, ~terrain.round) == 0])
-        for steps, is_round in np.unique(levels[:, ~searched], axis=1).T:
-            chosen = ~searched & (levels[0] == steps) & (levels[1] == is_round)
-            self._try_arcs(legs.take(chosen), steps, np.inf if is_round else _ARC_VARIANCE)
+        searched = (total(legs.pair, ~terrain.simple) > 0) | (2 * terrain.steps > goal.most_steps)
+        is_round = total(legs.pair, ~terrain.round) == 0
+        for steps, even in itertools.product(np.unique(terrain.steps), (False, True)):
+            chosen = ~searched & (terrain.steps == steps) & (is_round == even)
+            if chosen.any():
+                self._try_arcs(legs.take(chosen), steps, np.inf if even else _ARC_VARIANCE)
         searched |= np.isin(legs.pair, self._drain())
-        if goal.thrifty:
-            costly = searched & (total(legs.pair, terrain.steps) * _SEARCH_EFFORT > goal.effort)
+        if goal.most is not Trouble.ANY:
+            allowed = goal.effort if goal.most is Trouble.CHEAP_ROUTES else 0
+            costly = searched & (total(legs.pair, terrain.steps) * _SEARCH_EFFORT > allowed)
             self.error[legs.pair[costly]], searched = np.inf, searched & ~costly
         if searched.any():
             self._try_routes(legs.take(searched), Terrain(*(part[searched] for part in terrain)))
@@ -190,7 +206,7 @@ class Refinement:
             mix = tuned_mix(work.fine, done.weighed, done.columns, done.tally.fine, goal.rehearse)
             fine, coarse = (replace(g, mix=mix).take(mix > 0) for g in (work.fine, work.coarse))
             work = replace(work, fine=fine, coarse=coarse, tuned=True)
-        if verdict.settled.any():
+        if verdict.settled.any() and goal.rehearse:
             part = work.take(verdict.settled)
             units = np.clip(needed, 2, goal.effort / (3 * work.fine.steps))
             foreseen = np.sqrt(tally.variance / units + verdict.bias**2)
@@ -234,6 +250,6 @@ class Refinement:
         # Heavy weights often come from steps that are too long, so halve them while that helps.
         helped = (variance < work.earlier_variance / 2) | (variance > 8 * work.earlier_variance)
         noisy = (variance > 1) & helped & (not untuned or bool(work.earlier_bias.any()))
-        refine = going & (biased | noisy) & (2 * steps <= MAX_STEPS)
+        refine = going & (biased | noisy) & (2 * steps <= goal.most_steps)
         more = going & ~refine & ~biased & (untuned | (needed * steps * 3 < 4 * goal.effort))
         return _Verdict(error, bias, needed, noisy, refine, more, ~(failed | refine | more))

@@ -86,14 +86,6 @@ def lanes_at_once(kernels: Kernels, steps: int) -> int:
     return max(NUMBERS_AT_ONCE // (steps * kernels.components), 2048)
 
 
-def log_mean(groups: Array, log_values: Array, size: int) -> Array:
-    """The log of the mean of exp(values) in each group."""
-    peak = np.full(size, -1e300)
-    np.maximum.at(peak, groups, log_values)
-    sums = np.bincount(groups, np.exp(log_values - peak[groups]), size)
-    return peak + np.log(sums / np.bincount(groups, minlength=size))
-
-
 def _run(
     kernels: Kernels,
     weighers: tuple[Weigher, Weigher],
@@ -133,20 +125,23 @@ def sample_round(
         for chunk, stream in zip(chunks, streams(rng, len(chunks)), strict=True)
     ]
     parts, details = zip(*kernels.run(_run, tasks, "bridges"), strict=True)
-    owner, lane_owner = position[columns], np.repeat(position[columns], 2)
-    means, weights = [], []
     *grids, wild = np.concatenate(parts, axis=1)
+    # Each guide's units lie side by side, so they are summed in runs, and the runs by pair.
+    firsts, drawn = np.cumsum(counts) - counts, np.bincount(position, counts)
+    means, weights = [], []
     for log_weights in grids:
-        means.append(log_mean(lane_owner, log_weights, len(pairs)))
-        relative = np.exp(log_weights - means[-1][lane_owner])
-        weights.append((relative[::2] + relative[1::2]) / 2)
-    drawn = np.bincount(owner)
+        peak = np.full(len(pairs), -1e300)
+        np.maximum.at(peak, position, np.maximum.reduceat(log_weights, 2 * firsts))
+        relative = np.exp(log_weights - np.repeat(peak[position], 2 * counts))
+        both = relative[::2] + relative[1::2]
+        mean = np.bincount(position, np.add.reduceat(both, firsts)) / drawn
+        means.append(peak + np.log(mean / 2))
+        weights.append(both / np.repeat(mean[position], counts))
 
     def variance(values: Array) -> Array:
         """Within guides only, because how many paths each guide gets is not random."""
-        squares = np.bincount(
-            columns, (values - (np.bincount(columns, values) / counts)[columns]) ** 2
-        )
+        deviations = values - np.repeat(np.add.reduceat(values, firsts) / counts, counts)
+        squares = np.add.reduceat(deviations**2, firsts)
         return np.bincount(position, squares * counts / (counts - 1)) / drawn
 
     shrink = 1 / (2 ** weak_order(kernels) - 1)
@@ -161,12 +156,10 @@ def sample_round(
         means[1],
         variance(weights[0] + gap) + unseen,
         variance(gap),
-        np.bincount(lane_owner, wild) / (2 * drawn),
+        np.bincount(position, np.add.reduceat(wild, 2 * firsts)) / (2 * drawn),
         shrink,
     )
-    weighed = (
-        Weighed(*(np.concatenate(a, axis=-1) for a in zip(*details, strict=True)))
-        if detailed
-        else None
-    )
+    if not detailed:
+        return Round(tally, None, columns[:0])
+    weighed = Weighed(*(np.concatenate(a, axis=-1) for a in zip(*details, strict=True)))
     return Round(tally, weighed, np.repeat(columns, 2))

@@ -25,33 +25,37 @@ def tuned_mix(
     the best route.
     """
     position = local_pairs(guides)[1]
-    owner = position[columns]
+    owner, routes = position[columns], guides.kind == ROUTE
+    family = 2 * guides.leg + routes
     mass = np.exp(weighed.log_weights - log_density[owner]) / np.bincount(owner)[owner]
-    useful = mass > 0
-    mass, owner, rivals = mass[useful], owner[useful], weighed.rivals[:, useful]
-    ratios = np.exp(np.clip(weighed.log_ratios[:, useful] + log_density[owner], -300, 300))
-    ratios[rivals < 0] = 0
+    useful = np.flatnonzero(mass > 0)
+    mass, owner, rivals = mass[useful], owner[useful], weighed.rivals.take(useful, axis=1)
+    ratios = weighed.log_ratios.take(useful, axis=1) + log_density[owner]
+    ratios = np.where(rivals < 0, 0, np.exp(np.clip(ratios, -300, 300)))
+    rivals = np.maximum(rivals, 0)
+
+    def density_of(mix: Array) -> Array:
+        return np.einsum("rl,rl->l", mix.take(rivals), ratios) + 1e-150
 
     def optimised(allowed: Array) -> tuple[Array, Array]:
         # No leg may be left without a guide.
         allowed = allowed | (total(guides.leg, allowed) == 0)
-        mix = first = guides.mix * allowed / total(position, guides.mix * allowed)
+        mix = guides.mix * allowed / total(position, guides.mix * allowed)
+        # A fifth goes evenly to a leg's routes and its arcs, however often it has been tuned.
+        even = mix / (total(family, mix) + 1e-300)
+        even *= total(guides.leg, mix) / total(guides.leg, even)
         for _ in range(_UPDATES):
-            density = (mix[rivals] * ratios).sum(axis=0) + 1e-150
-            worth = np.bincount(
-                rivals.ravel() % len(mix), (ratios / density * (mass / density)).ravel(), len(mix)
-            )
+            density = density_of(mix)
+            worth = ratios / density * (mass / density)
+            worth = np.bincount(rivals.ravel(), worth.ravel(), len(mix))
             mix = mix * np.sqrt(worth) + 1e-300 * allowed
-            mix = 0.8 * mix / total(position, mix) + 0.2 * first
-        second_moment = np.bincount(
-            owner, mass / ((mix[rivals] * ratios).sum(axis=0) + 1e-150), len(log_density)
-        )
+            mix = 0.8 * mix / total(position, mix) + 0.2 * even
+        second_moment = np.bincount(owner, mass / density_of(mix), len(log_density))
         cost = np.bincount(position, mix * (1 + _SCORING * (total(guides.leg, allowed) - 1)))
         return mix, (np.maximum(second_moment - 1, 0) + 0.05) * cost
 
     whole = optimised(np.ones(len(guides), dtype=bool))
-    routes = guides.kind == ROUTE
-    best_of_kind = whole[0] == greatest(2 * guides.leg + routes, whole[0])
+    best_of_kind = whole[0] == greatest(family, whole[0])
     leading = best_of_kind | (whole[0] > 0.15 * greatest(guides.leg, whole[0]))
     smaller = [leading] if cautious else [leading, ~routes]
     mixes, costs = map(np.array, zip(whole, *map(optimised, smaller), strict=True))

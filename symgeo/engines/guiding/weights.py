@@ -86,15 +86,15 @@ class Weigher:
         """Run guide `columns[i]` on `draws[..., i]`, from the guides' own x and t or others."""
         guides = self.guides
         t = guides.t[columns] if t is None else t
-        x = guides.x[:, columns] if x is None else x
+        x = guides.x.take(columns, axis=1) if x is None else x
         x, before, target = self._ends(kernels, columns, x, t)
-        rivals = self._rivals[:, columns]
+        rivals = self._rivals.take(columns, axis=1)
         record = ("before", "noise") if len(rivals) > 1 else ("before",) if keep else ()
         ratios = np.where(rivals >= 0, 0.0, -np.inf)
         nodes = np.empty((guides.steps - 1, *x.shape) if keep else 0)
         x, wild = np.array(x), np.zeros(len(columns), dtype=bool)
         for kind in self._kinds if guides.steps > 1 else ():
-            own = self._lanes(columns, kind)
+            own = self._lanes(columns, kind) if len(self._kinds) > 1 else slice(None)
             run = kernels("guided_step", KINDS[kind], kernels.reach).scan(
                 guides.steps - 1,
                 record=record,
@@ -119,7 +119,7 @@ class Weigher:
                 ratios[rank, own] += self._score(
                     kernels, run.history, rivals[rank, own], t[own], repeats
                 )
-        landing = {"before": before, "y": self._tables["y"], "h": t * self._last[0, columns]}
+        landing = {"before": before, "y": self._tables["y"], "h": t * self._last[0].take(columns)}
         target += (
             kernels("arrival", kernels.reach)
             .scan(1, columns=columns, repeats=repeats, x=x, **landing)
