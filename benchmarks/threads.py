@@ -1,39 +1,56 @@
-"""How much two threads gain over one on large compiled calls. Run it on a quiet machine."""
+"""How much two threads gain over one on compiled calls of a few seconds. Use a quiet machine."""
+
+import functools
+import statistics
 
 import numpy as np
-from timing import quick, seconds, table, warm
+import sympy as sp
+from timing import once, quick, seconds, table
 
 import symgeo as sg
 
+ROUNDS = 5
+
+
+def calls(scale):
+    """Each call's name, the field of its result to compare, and the call."""
+    egg, top, pull = sg.Ellipsoid(1, 0.8, 0.5), [0, 0, 0.5], sp.Symbol("pull")
+    drawn = sg.Diffusion(egg, potential=-pull * egg.coords[2], params={pull: 2.0})
+    near = sg.simulate(egg, top, 0.1, 20_000 * scale, save="end", rng=0).end
+    far = sg.simulate(egg, top, 0.6, 400 * scale, save="end", rng=0).end
+    series = sg.simulate(drawn, top, np.arange(500 * scale + 1) * 0.05, rng=0)
+    vectors = np.tile(egg.log(top, near[:1000]), (100 * scale, 1))
+
+    def engine(function, *arguments, **options):
+        return functools.partial(function, *arguments, rng=0, **options)
+
+    n = 20_000 * scale
+    yield f"simulate, {n:,} paths", "end", engine(sg.simulate, egg, top, 1.0, n, 200, save="end")
+    ends = egg, top, near[0], 0.1
+    n = 5000 * scale
+    yield f"guided_proposals, {n:,} paths", "log_weights", engine(sg.guided_proposals, *ends, n)
+    yield f"bridge, {n:,} paths", "points", engine(sg.bridge, *ends, n)
+    density = engine(sg.log_density, egg, top, near, 0.1, method="bridge")
+    yield f"log_density, {len(near):,} pairs", "value", density
+    n = 1000 * scale
+    yield f"diffusion_mean, {n:,} points", "mean", engine(sg.diffusion_mean, egg, near[:n])
+    fit = engine(sg.fit, drawn, series.times, series.points[0])
+    yield f"fit, {len(series.times) - 1:,} intervals", "log_likelihood", fit
+    yield f"exp, {len(vectors):,} vectors", "T", functools.partial(egg.exp, top, vectors)
+    yield f"log, {len(near):,} near pairs", "T", functools.partial(egg.log, top, near)
+    yield f"log, {len(far):,} far pairs", "T", functools.partial(egg.log, far, far[::-1])
+
 
 def rows(scale):
-    egg, top = sg.Ellipsoid(1, 0.8, 0.5), [0, 0, 0.5]
-    points = sg.simulate(egg, top, 0.1, 10_000 * scale, save="end", rng=0).end
-    vectors = np.tile(egg.log(top, points[:1000]), (20 * scale, 1))
-    calls = {
-        f"simulate, {20_000 * scale:,} paths": lambda **options: (
-            sg.simulate(egg, top, 1.0, 20_000 * scale, 100, save="end", rng=0, **options).end
-        ),
-        f"log_density, {800 * scale:,} pairs": lambda **options: (
-            sg.log_density(
-                egg, top, points[: 800 * scale], 0.1, method="bridge", rng=0, **options
-            ).value
-        ),
-        f"diffusion_mean, {800 * scale:,} points": lambda **options: (
-            sg.diffusion_mean(egg, points[: 800 * scale], rng=0, **options).mean
-        ),
-        f"exp, {len(vectors):,} vectors": lambda **options: egg.exp(top, vectors, **options),
-        f"log, {len(points):,} points": lambda **options: egg.log(top, points, **options),
-    }
-    for name, call in calls.items():
-        (one, first), (two, second) = (
-            warm(lambda call=call, workers=workers: call(backend="numba", workers=workers))
-            for workers in (1, 2)
-        )
-        np.testing.assert_array_equal(first, second)
-        yield name, seconds(one), seconds(two), f"{one / two:.2f}×"
+    for name, field, call in calls(scale):
+        one, two = (functools.partial(call, backend="numba", workers=count) for count in (1, 2))
+        np.testing.assert_array_equal(getattr(one(), field), getattr(two(), field))
+        # Alternating shares the machine's slow spells between the two.
+        times = [(once(one)[0], once(two)[0]) for _ in range(ROUNDS if scale > 1 else 1)]
+        alone, together = map(statistics.median, zip(*times, strict=True))
+        yield name, seconds(alone), seconds(together), f"{alone / together:.2f}×"
 
 
 if __name__ == "__main__":
     header = ["Call on the ellipsoid (1, 0.8, 0.5)", "One thread", "Two threads", "Gain"]
-    table(header, rows(1 if quick(__doc__) else 10), "Threads")
+    table(header, rows(1 if quick(__doc__) else 20), "Threads")

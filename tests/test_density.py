@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import linalg, special, stats
 
 import symgeo as sg
+from symgeo.engines.guiding import blocks
 from tests.references import HEAT_KERNELS, on_meridian, space, sphere_density, wrapped_normal
 
 x, y, z, s, u, v = sp.symbols("x y z s u v", real=True)
@@ -30,6 +31,15 @@ def test_reference_densities_with_default_options(case):
     found = sg.log_density(space(case["space"]), case["x"], case["y"], case["t"], rng=0)
     assert abs(found.value - case["log_p"]) < 0.04
     assert found.error <= 0.01
+
+
+@pytest.mark.parametrize("name", ["torus", "hyperbolic2", "ou"])
+def test_a_batch_whose_easy_pairs_are_served_first(name, monkeypatch):
+    monkeypatch.setattr(blocks, "PAIRS_A_BLOCK", 8)
+    cases = 2 * [c for c in HEAT_KERNELS if c["space"] == name and c["regime"] in ("near", "tail")]
+    starts, ends, t, truth = (np.array([c[k] for c in cases]) for k in ("x", "y", "t", "log_p"))
+    assert len(cases) > 8
+    assert_density(space(name), starts, ends, t, truth)
 
 
 def test_error_bars_cover():

@@ -7,6 +7,8 @@ from scipy import linalg, special
 from scipy.spatial.transform import Rotation
 
 import symgeo as sg
+from symgeo.engines import geodesics, shooting
+from symgeo.engines.guiding import blocks
 from tests.references import space
 
 x, y, z = sp.symbols("x y z", real=True)
@@ -71,6 +73,37 @@ def test_closed_forms(seed):
     logarithm = rng.normal(size=(2, 2)) / 2
     logarithm += logarithm.T
     assert np.allclose(space("spd2").log(np.eye(2), linalg.expm(logarithm)), logarithm, atol=1e-7)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+@pytest.mark.parametrize("small_stage", [0, np.inf])
+def test_whole_steps_and_single_stages_both_follow_great_circles(backend, small_stage, monkeypatch):
+    monkeypatch.setattr(shooting, "_SMALL_STAGE", small_stage)
+    lengths = np.append(0, np.geomspace(1e-9, 30, 400))
+    ends = space("sphere2").exp([0, 0, 1], np.outer(lengths, [1, 0, 0]), backend=backend)
+    assert np.allclose(ends, np.c_[np.sin(lengths), 0 * lengths, np.cos(lengths)], 0, 1e-9)
+
+
+def test_many_pairs_of_which_some_need_a_search(monkeypatch):
+    monkeypatch.setattr(blocks, "PAIRS_A_BLOCK", 8)
+    a, b = np.random.default_rng(0).normal(size=(2, 200, 3))
+    a, b = (p / np.linalg.norm(p, axis=1, keepdims=True) for p in (a, b))
+    cosines = (a * b).sum(axis=1)
+    assert np.allclose(sg.Sphere(2).distance(a, b, workers=2), np.arccos(cosines), 0, 1e-8)
+    assert np.allclose(sg.Projective(2).distance(a, b), np.arccos(np.abs(cosines)), 0, 1e-8)
+
+
+def test_a_vector_that_is_not_tangent_is_named_in_any_block(monkeypatch):
+    monkeypatch.setattr(geodesics, "_EXP_LANES", 2)
+    with pytest.raises(sg.SymgeoError, match="row 9 of v is not tangent"):
+        sg.Sphere(2).exp([0, 0, 1], [[1, 0, 0]] * 9 + [[1, 0, 1]])
+
+
+def test_a_geodesic_meets_a_hole_on_its_second_turn():
+    tube = sg.Chart((x, y), sp.eye(2), domain=(x - 1) ** 2 + y**2 > 0.81, periods={x: 2 * sp.pi})
+    assert np.allclose(tube.exp([6, 2], [1.3, 0]), [7.3 - 2 * np.pi, 2])
+    with pytest.raises(sg.SymgeoError, match="leaves the domain"):
+        tube.exp([6, 0], [1.3, 0])
 
 
 def test_antipodes_and_equal_points():

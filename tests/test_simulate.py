@@ -207,6 +207,73 @@ def test_exit_probabilities():
     assert_mean(run(fading, 1, 1, 1500).exited, np.exp(-0.5))
 
 
+@pytest.mark.parametrize(
+    ("domain", "interval", "start"),
+    [
+        ((x - 1) ** 2 > 0.81, (1.9 - 2 * np.pi, 0.1), -0.2),
+        ((x - 6) ** 2 > 1, (7 - 2 * np.pi, 5), 1.6),
+        ((x < 1) | (x > 5), (5 - 2 * np.pi, 1), 0.0),
+        (x**2 < 1, (-1, 1), 0.3),
+    ],
+)
+def test_edges_repeat_on_every_turn_of_an_angle(domain, interval, start):
+    circle = sg.Chart([x], [[1]], domain=domain, periods={x: 2 * sp.pi})
+    low, length = interval[0], np.ptp(interval)
+    modes = np.arange(1, 60) * np.pi / length
+    weights = 2 / length * np.sin(modes * (start - low)) * np.exp(-(modes**2) / 2)
+    done = run(circle, start, 1, 20000)
+    assert_mean(done.exited, 1 - (2 * weights / modes)[::2].sum())
+    assert ((done.end[~done.exited] - low) % (2 * np.pi) < length).all()
+    found = sg.log_density(circle, [start], [start - 0.7], 1, rng=0)
+    assert abs(found.value - np.log(weights @ np.sin(modes * (start - 0.7 - low)))) < 0.04
+
+
+@pytest.mark.parametrize(
+    ("radius", "start", "t", "paths"),
+    [(1, 1.5, 1, 20000), (0.1, 0.3, 0.1, 20000), (0.01, 0.03, 0.1, 500)],
+)
+def test_paths_stop_at_a_ball_of_any_size(radius, start, t, paths):
+    outside = sg.Chart((x, y, z), sp.eye(3), domain=x**2 + y**2 + z**2 > radius**2)
+    hits = radius / start * scipy.special.erfc((start - radius) / np.sqrt(2 * t))
+    assert_mean(run(outside, [start, 0, 0], t, paths, backend="numba").exited, hits)
+
+
+def test_a_single_point_is_met_on_a_line_but_not_in_space():
+    assert not run(
+        sg.Chart((x, y, z), sp.eye(3), x**2 + y**2 + z**2 > 0), [1, 0, 0], 1
+    ).exited.any()
+    pierced = sg.Chart([x], [[1]], domain=(x - 1) ** 2 > 0)
+    assert pierced.kernels.reach == (2.0,)
+
+
+@pytest.mark.parametrize("domain", [(x - 1) ** 2 > 0.81, sp.exp(3 * x) < np.exp(0.3)])
+def test_how_an_edge_is_written_does_not_matter(domain):
+    line = sg.Chart([x], [[1]], domain=domain)
+    assert_mean(run(line, -0.2, 3, 40000).exited, 2 * scipy.stats.norm.cdf(-0.3 / np.sqrt(3)))
+    found, images = sg.log_density(line, [-0.2], [-0.9], 1, rng=0), scipy.stats.norm.pdf([0.7, 1.3])
+    assert abs(found.value - np.log(images[0] - images[1])) < 4 * found.error < 0.04
+
+
+def test_a_hole_in_a_flat_torus_stops_paths_as_it_does_in_the_plane():
+    outside, periods = (x - 1) ** 2 + (y - 0.5) ** 2 > 0.81, dict.fromkeys((x, y), 2 * sp.pi)
+    torus, plane = (sg.Chart((x, y), sp.eye(2), outside, p) for p in (periods, None))
+    wound, flat = (run(M, [-0.2, -0.2], 0.5, steps=10).exited for M in (torus, plane))
+    assert flat.mean() > 0.2
+    assert np.array_equal(wound, flat)
+
+
+@pytest.mark.parametrize("steps", [10, 40, 160])
+def test_euler_steps_keep_within_second_order_of_an_exact_projection(steps):
+    noise, h = np.random.default_rng(0).standard_normal((200, steps, 3)), 1 / steps
+    found = sg.simulate(sg.Sphere(2), [0, 0, 1], 1, method="euler", noise=noise).points
+    assert np.allclose(np.linalg.norm(found, axis=2), 1, rtol=0, atol=1e-14)
+    here, w = found[:, :-1], noise * np.sqrt(h)
+    moved = here * (1 - h - (here * w).sum(axis=2, keepdims=True)) + w
+    miss = moved / np.linalg.norm(moved, axis=2, keepdims=True) - found[:, 1:]
+    # A step starts h²/2 off the sphere on average, and is about 1.25 √h long.
+    assert np.linalg.norm(miss, axis=2).mean() < h**2.5
+
+
 def test_an_edge_out_of_reach_stops_no_path():
     done = run(sg.Diffusion(HALF_LINE, drift=[1 / x]), 0.3, 1, 1500)
     assert not done.exited.any()

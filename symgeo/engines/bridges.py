@@ -26,7 +26,7 @@ from symgeo.kernels.interface import Kernels, kernels_of
 from symgeo.results.paths import Bridges, Proposals
 
 _GOAL = Goal(noise=0.02, bias=0.005, effort=3e6, rehearse=True)
-_STEPS_TO_PLOT, _DRAWS_A_BLOCK = 64, 2048
+_STEPS_TO_PLOT, _DRAWS_A_BLOCK = 64, 1024
 
 
 @np.errstate(all="ignore")

@@ -11,7 +11,7 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import split, streams
-from symgeo.engines.guiding.blocks import block_size
+from symgeo.engines.guiding.blocks import wide_blocks
 from symgeo.engines.guiding.guides import ROUTE, Guides, arc_guides, on_grid
 from symgeo.engines.guiding.images import list_legs
 from symgeo.engines.guiding.legs import Legs, working_grid
@@ -23,6 +23,8 @@ from symgeo.engines.guiding.weights import Weigher, antithetic, coarsened
 from symgeo.kernels.interface import Kernels
 
 _PILOT, _EFFORT = 16, 1e6
+# The guides of all blocks are kept anyway, and each block adds a few short batches of hard pairs.
+_WIDER = 8
 _ROAMING_VARIANCE = 0.1
 # Beyond this many numbers, noise is drawn again from its seed rather than kept.
 _KEPT_NOISE = 2**24
@@ -66,9 +68,9 @@ class _Batch:
     def log_means(self, log_weights: Array, trim: bool) -> Array:
         """(variants, lanes) to (variants, pairs). `trim` caps a lone weight far above the rest."""
         owner, counts = self.owner[self.order], np.bincount(self.owner)
-        starts, ordered = np.cumsum(counts) - counts, log_weights[:, self.order]
+        starts, ordered = np.cumsum(counts) - counts, log_weights.take(self.order, axis=1)
         peak = np.maximum(np.maximum.reduceat(ordered, starts, axis=1), -1e300)
-        sums = np.add.reduceat(np.exp(ordered - peak[:, owner]), starts, axis=1)
+        sums = np.add.reduceat(np.exp(ordered - peak.take(owner, axis=1)), starts, axis=1)
         if self.weighers[0].guides.steps == 1:
             return peak + np.log(sums)
         if trim:
@@ -261,7 +263,8 @@ class FrozenBridges:
         )
         least_steps = least_steps or (4 if allowed > 0.004 else 8)
         design = _Design(goal, not unbiased, roam, least_steps, smooth)
-        start, blocks = np.broadcast_to(start_time, t.shape), split(self.size, block_size(kernels))
+        start = np.broadcast_to(start_time, t.shape)
+        blocks = wide_blocks(kernels, x, y, t, goal.cut, _WIDER)
         tasks = [
             (kernels, design, stream, b.start, x[:, b], y[:, b], t[b], start[b])
             for b, stream in zip(blocks, streams(rng, len(blocks)), strict=True)

@@ -9,7 +9,7 @@ from symgeo.engines.stepping import Stepper
 from symgeo.kernels.interface import Kernels
 
 _PILOTS, _ROUNDS, _MAX_ROUNDS, _STEPS_A_ROUND, _PILOT_STEP = 64, 4, 24, 24, 0.2
-_STEPS_TO_AN_EDGE = 32
+_STEPS_TO_AN_EDGE, _MOST_STEPS, _FLAT_EDGE = 32, 4096, 0.08
 # Step × rate, for a bias of about 0.001 in the mean of a smooth function of size one.
 _SECOND_ORDER, _FIRST_ORDER = 0.125, 0.002
 
@@ -69,5 +69,8 @@ def default_step(stepper: Stepper, x: Array, start: float, stop: float) -> float
         rate = max(rate, 1 / (stop - start))
     if any(stepper.kernels.reach):
         # Crossings between steps are weighed as if the edge were flat and the drift constant.
-        rate = max(rate, _STEPS_TO_AN_EDGE * order / (stop - start))
+        count = (stop - start) * stepper.kernels.edge_bending.sum() / _FLAT_EDGE
+        # Round a very sharp edge it is cheaper for the paths that come close to cut their steps up.
+        count = max(count, _STEPS_TO_AN_EDGE) if count < _MOST_STEPS else 2 * _STEPS_TO_AN_EDGE
+        rate = max(rate, count * order / (stop - start))
     return order / (rate + 1e-300)

@@ -17,6 +17,8 @@ _SHORTEST, _SHORTEST_AT_FIRST = 2.0**-10, 2.0**-80
 _DEEPER = 2.0**-12
 # Pieces shorter than this share of a step are not cut again for the curvature's sake.
 _SHORT = 2.0**-5
+# What an edge's bending counts for, and the share of a step below which every edge is flat.
+_EDGE_WEIGHT, _FLAT = 0.3, 2.0**-9
 _MAX_PIECES = 5000
 _PIECE_STIFFNESS = 0.3**2
 _EXPLODED = 1e140
@@ -46,6 +48,7 @@ class Stepper:
             troubled=0.0,
             most_stiffness=self.most_stiffness,
             life=life,
+            bending=_EDGE_WEIGHT * kernels.edge_bending,
         )
         history = done.history.x if keep else done.x[None]
         return done.x, getattr(done, "life", life), done.troubled > 0, history
@@ -99,6 +102,9 @@ class Stepper:
         done, h = np.zeros(len(life)), np.full(len(life), whole)
         steep = np.zeros(len(life), dtype=bool)
         repelled = kernels.has_edges and not any(kernels.reach)
+        bending = np.minimum(
+            _EDGE_WEIGHT * kernels.edge_bending, _PIECE_STIFFNESS / (_FLAT * whole)
+        )
         for _ in range(_MAX_PIECES):
             lanes = np.flatnonzero((done < whole * (1 - 1e-12)) & (life > 0))
             if not lanes.size:
@@ -114,7 +120,7 @@ class Stepper:
             limit = np.where(piece == whole, self.most_stiffness, _PIECE_STIFFNESS)
             used[:, deep] = 0
             time, short = start + done[lanes], piece < _SHORT * whole
-            end, stiffness, chance = self._piece(here, time, piece, used, limit, short)
+            end, stiffness, chance = self._piece(here, time, piece, used, limit, short, bending)
             good = np.isfinite(chance)
             # What no shorter piece can mend has left for good, unless the edge is out of reach.
             steep[lanes] = (stiffness >= limit) | (deep & good)
@@ -134,12 +140,26 @@ class Stepper:
         )
 
     def _piece(
-        self, x: Array, time: Array, h: Array, noise: Array, limit: Array, short: Array
+        self,
+        x: Array,
+        time: Array,
+        h: Array,
+        noise: Array,
+        limit: Array,
+        short: Array,
+        bending: Array,
     ) -> tuple[Array, Array, Array]:
         """The ends, their stiffness, and the chance of survival: NaN where the piece failed."""
         kernels = self.kernels
-        taken = kernels("piece", self.method, self.project).scan(
-            1, repeats=20, x=x, draws=noise / np.sqrt(h), h=h, time=time, short=short
+        taken = kernels("piece", self.method, self.project, kernels.reach).scan(
+            1,
+            repeats=20,
+            x=x,
+            draws=noise / np.sqrt(h),
+            h=h,
+            time=time,
+            short=short,
+            bending=bending,
         )
         calm, end = taken.stiffness < limit, taken.end
         calm &= np.isfinite(taken.error)

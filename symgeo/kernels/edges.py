@@ -7,6 +7,8 @@ import numpy as np
 from symgeo.backends.job import Array
 from symgeo.kernels.core import Core
 
+_APPROACHES = 8
+
 
 def approach_edge(core: Core, x: Array, edge: Array, iterations: int) -> Array:
     """Move each point most of the way to its edge, again and again, without leaving the domain."""
@@ -41,6 +43,22 @@ def nearest_edge(core: Core, x: Array, reach: tuple[float, ...]) -> Array:
     ).argmin(axis=0)
 
 
+def _probes(core: Core, x: Array, edge: int) -> tuple[list[Array], Array]:
+    """Three sets of points, ever closer to the edge, and their margins."""
+    chosen, going = np.full(x.shape[1], edge), np.ones(x.shape[1], dtype=bool)
+    for _ in range(_APPROACHES):
+        x = np.where(going, approach_edge(core, x, chosen, 3), x)
+        probes = [x]
+        for _ in range(2):
+            probes.append(approach_edge(core, probes[-1], chosen, 1))
+        margin = np.array([core("margins")(x=probe).margins[edge] for probe in probes])
+        # From afar a small hole looks like a point. Only close to it do steps close 90% of the gap.
+        going = (margin[1] > 0.11 * margin[0]) & (margin[2] < 0.6 * margin[1])
+        if not going.any():
+            break
+    return probes, margin
+
+
 @np.errstate(all="ignore")
 def measure_reach(core: Core, samples: Array) -> tuple[float, ...]:
     """For each edge, the factor from margin over standard deviation to distance; or else zero.
@@ -50,11 +68,7 @@ def measure_reach(core: Core, samples: Array) -> tuple[float, ...]:
     """
     reach = [0.0] * len(core.model.space.edges)
     for edge in range(len(reach)):
-        chosen = np.full(samples.shape[1], edge)
-        probes = [approach_edge(core, samples, chosen, 3)]
-        for _ in range(2):
-            probes.append(approach_edge(core, probes[-1], chosen, 1))
-        margin = np.array([core("margins")(x=x).margins[edge] for x in probes])
+        probes, margin = _probes(core, samples, edge)
         motions = [core("edge_motion")(x=x) for x in probes]
         variance = np.array([motion.variance[edge] for motion in motions])
         drift = np.array([motion.drift[edge] for motion in motions])
@@ -71,3 +85,17 @@ def measure_reach(core: Core, samples: Array) -> tuple[float, ...]:
             typical = np.median(np.nan_to_num(power[reached], posinf=0, neginf=0))
             reach[edge] = 1 / (1 - min(round(float(typical), 1), 1.8) / 2)
     return tuple(reach)
+
+
+@np.errstate(all="ignore")
+def measure_bending(core: Core, samples: Array, reach: tuple[float, ...]) -> Array:
+    """For each edge, the rate that steps must be short against for it to seem flat.
+
+    Where the noise fades at an edge, `reach` has already described the margin.
+    """
+    rates = np.zeros(len(reach))
+    for edge in np.flatnonzero(np.equal(reach, 1)).tolist():
+        probes, margin = _probes(core, samples, edge)
+        found = core("edge_bending", edge)(x=probes[-1]).value[margin[2] < 0.2 * margin[1]]
+        rates[edge] = np.nan_to_num(np.quantile(found, 0.9)) if found.size else 0
+    return rates

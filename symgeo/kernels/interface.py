@@ -27,7 +27,7 @@ from symgeo.kernels.arrays import (
     spread,
 )
 from symgeo.kernels.core import Core
-from symgeo.kernels.edges import measure_reach, step_off_closed_edges
+from symgeo.kernels.edges import measure_bending, measure_reach, step_off_closed_edges
 from symgeo.kernels.groups import onto_group
 from symgeo.kernels.layout import Layout
 from symgeo.kernels.survey import find_points, programs_of
@@ -107,6 +107,11 @@ class Kernels(Core):
     def reach(self) -> tuple[float, ...]:
         """A number for each edge of the domain, which is zero if the process cannot reach it."""
         return self._fact("reach", lambda k: measure_reach(k, k.samples))
+
+    @property
+    def edge_bending(self) -> Array:
+        """For each edge, the squared curvature of its margin in the metric of the noise."""
+        return self._fact("bending", lambda k: measure_bending(k, k.samples, k.reach))
 
     @property
     def elliptic(self) -> bool:

@@ -12,7 +12,7 @@ from symgeo.geometry.frames import Frame
 from symgeo.geometry.riemannian import Geometry
 from symgeo.program.calculus import derivatives
 from symgeo.program.functions import exp, less, maximum, minimum, sqrt, where
-from symgeo.program.graph import Tensor, tensor
+from symgeo.program.graph import Tensor, is_zero, tensor
 from symgeo.program.linalg import Factored, dot
 from symgeo.program.program import Inputs
 from symgeo.recipes.registry import Outputs, recipe
@@ -40,10 +40,13 @@ def _edge_distance(process: Dynamics, x: Tensor, edge: int, factor: float) -> An
 
     margin = process.margins(x)[edge]
     if factor == 1:
-        # The noise does not fade at the edge, so take σ halfway there.
+        # The noise does not fade at the edge, so take σ² to be linear in b. That is exact for
+        # a margin which is quadratic in the distance, as a disc's is.
         across = process.diffusion_matrix(x) @ declared.along(process.margins, x)[:, edge]
         growth = declared.along(variance, x, [across])[0] * (margin / variance(x)) / variance(x)
-        factor = 1 / minimum(maximum(1 - growth / 4, 0.5), 2.0)
+        factor = 2 / (1 + sqrt(maximum(1 - growth, 1e-12)))
+        # Where that has no root the edge is far, so take the margin as a power of the distance.
+        factor = where(less(growth, 1.0), factor, 1 / maximum(1 - growth / 2, 1e-3))
     return margin * factor / sqrt(variance(x))
 
 
@@ -68,6 +71,23 @@ def survival(
             strayed += where(less(0.0, after), 0.0, 1.0)
         chance *= where(less(0.0, after), missed, 0.0)
     return chance, strayed
+
+
+def edge_stiffness(process: Dynamics, inputs: Inputs, h: Any, reach: tuple[float, ...]) -> Any:
+    """How long a step from x is against the bending of the edges that it could meet.
+
+    It must not depend on the step's noise, for a step that is refused is drawn again.
+    """
+    total: Any = 0.0
+    for edge, factor in enumerate(reach):
+        if factor == 1:
+            x, bending = (
+                inputs("x", process.declared.size),
+                inputs("bending", len(reach), shared=True),
+            )
+            # Against the limit on default steps, an edge 3 √h away is just out of range.
+            total += h * minimum(bending[edge], 1.5 / _edge_distance(process, x, edge, factor) ** 2)
+    return total
 
 
 @recipe
@@ -116,6 +136,19 @@ def edge_motion(process: Dynamics, inputs: Inputs) -> Outputs:
         for i in range(len(process.model.space.edges))
     ]
     return {"variance": edge_variances(process, x), "drift": drifts}
+
+
+@recipe
+def edge_bending(process: Dynamics, inputs: Inputs, edge: int) -> Outputs:
+    """The squared rate at which the noise feels a margin to be other than linear."""
+    declared, x = process.declared, inputs("x", process.declared.size)
+
+    def slopes(z: Tensor) -> Tensor:
+        return declared.differential(lambda p: process.margins(p)[edge], z)
+
+    second = declared.along(slopes, x)
+    trace = 0.0 if is_zero(second) else dot(process.diffusion_matrix(x), second)
+    return {"value": trace**2 / edge_variances(process, x)[edge]}
 
 
 @recipe

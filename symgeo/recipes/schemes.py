@@ -13,7 +13,7 @@ from symgeo.program.functions import absolute, call, less, maximum, sqrt, where
 from symgeo.program.graph import Tensor, is_zero, tensor
 from symgeo.program.linalg import dot
 from symgeo.program.program import Inputs
-from symgeo.recipes.points import survival
+from symgeo.recipes.points import edge_stiffness, survival
 from symgeo.recipes.registry import Outputs, recipe
 
 # A Runge-Kutta step with a larger squared relative error is done again, adaptively.
@@ -117,9 +117,13 @@ def bare_step(process: Dynamics, inputs: Inputs, method: str, project: bool) -> 
 
 
 @recipe
-def piece(process: Dynamics, inputs: Inputs, method: str, project: bool) -> Outputs:
+def piece(
+    process: Dynamics, inputs: Inputs, method: str, project: bool, reach: tuple[float, ...]
+) -> Outputs:
     """A part of a step that is being taken with care."""
-    return _scheme(process, inputs, method, project, shared=False, short=inputs("short"))
+    taken = _scheme(process, inputs, method, project, shared=False, short=inputs("short"))
+    bent = edge_stiffness(process, inputs, inputs("h"), reach)
+    return taken | {"stiffness": taken["stiffness"] + bent}
 
 
 @recipe
@@ -132,8 +136,10 @@ def step(
     """
     taken = _scheme(process, inputs, method, project, shared=True)
     x, end = inputs("x", process.declared.size), taken["end"]
-    chance, strayed = survival(process, x, end, inputs("h", shared=True), reach)
-    fault = maximum(taken["stiffness"] / inputs("most_stiffness", shared=True), taken["error"])
+    h = inputs("h", shared=True)
+    chance, strayed = survival(process, x, end, h, reach)
+    stiffness = taken["stiffness"] + edge_stiffness(process, inputs, h, reach)
+    fault = maximum(stiffness / inputs("most_stiffness", shared=True), taken["error"])
     fault += 2 * strayed + absolute(sum(end)) * 1e-150
     troubled = where(less(fault, 1.0), inputs("troubled"), 1.0)
     if not any(reach):

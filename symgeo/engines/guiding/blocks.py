@@ -10,7 +10,7 @@ from symgeo.engines.guiding.images import list_legs
 from symgeo.kernels.interface import Kernels
 
 PAIRS_A_BLOCK = 2048
-_WIDER, _SAMPLED = 16, 128
+_SAMPLED = 128
 
 
 def block_size(kernels: Kernels) -> int:
@@ -18,12 +18,16 @@ def block_size(kernels: Kernels) -> int:
     return int(np.clip(PAIRS_A_BLOCK * 9 // kernels.components**2, 8, PAIRS_A_BLOCK))
 
 
-def wide_blocks(kernels: Kernels, x: Array, y: Array, t: Array, cut: float) -> list[slice]:
-    """For a first pass that leaves the hard pairs for later.
+def wide_blocks(
+    kernels: Kernels, x: Array, y: Array, t: Array, cut: float, wider: int = 16
+) -> list[slice]:
+    """Blocks up to `wider` times `block_size`, for work that takes less memory than that allows.
 
     Threads take turns at Python, so they only gain where each of its calls has many lanes.
     """
-    some = slice(None, None, -(-len(t) // _SAMPLED))
+    narrow, some = block_size(kernels), slice(None, None, len(t) // _SAMPLED + 1)
+    if len(t) <= narrow:
+        return split(len(t), narrow)
     legs = list_legs(kernels, x[:, some], y[:, some], t[some], 0 * t[some], cut)
-    narrow, images = block_size(kernels), max(len(legs) / len(t[some]), 1)
-    return split(len(t), int(narrow * max(_WIDER / images, 1)), narrow)
+    images = max(len(legs) / len(t[some]), 1)
+    return split(len(t), int(narrow * max(wider / images, 1)), narrow)

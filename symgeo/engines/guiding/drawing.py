@@ -57,8 +57,9 @@ class Drawer:
         # A path that has lost its way has no weight, and waits where it was last seen.
         good: Array = self.kernels.is_valid(self.kernels.wrap(settled)).reshape(points.shape[1:])
         good[:, 0] = True
-        latest = np.maximum.accumulate(np.where(good, np.arange(good.shape[1]), 0), axis=1)
-        points = np.take_along_axis(settled.reshape(points.shape), latest[None], axis=2)
+        points, lost = settled.reshape(points.shape), np.flatnonzero(~good.all(axis=1))
+        latest = np.maximum.accumulate(np.where(good[lost], np.arange(good.shape[1]), 0), axis=1)
+        points[:, lost] = np.take_along_axis(points[:, lost], latest[None], axis=2)
         return Drawn(points.reshape(len(points), *columns.shape, -1), log_weights)
 
     def proposals(self, paths: int) -> Drawn:

@@ -58,6 +58,7 @@ def inspect_terrain(kernels: Kernels, legs: Legs, cut: float) -> Terrain:
             np.minimum((near + carried) * np.sqrt(most.looping), 32),
             1.5 * most.inner_stretch * legs.t,
             3 * np.sqrt(most.stretch * legs.t) * is_graded(kernels),
+            np.minimum(2 * legs.t * kernels.edge_bending.sum(), 256),
             variance * np.maximum(most.ricci, most.bending) * np.where(simple, 1, 2),
         ]
     )

@@ -148,13 +148,15 @@ class Weigher:
         new[1:] = (
             (columns[1:] != columns[:-1]) | (t[1:] != t[:-1]) | (x[:, 1:] != x[:, :-1]).any(axis=0)
         )
-        guides, run, columns, t = self.guides, np.cumsum(new) - 1, columns[new], t[new]
-        start, y, back = guides.start[columns], guides.y[:, columns], t * self._last[2, columns]
-        x = first_node(kernels, x[:, new], start, t * guides.grid[1, columns] / 2)
+        firsts, guides = np.flatnonzero(new), self.guides
+        columns, t, lengths = columns[firsts], t[firsts], np.diff(firsts, append=len(new))
+        start, y = guides.start[columns], guides.y.take(columns, axis=1)
+        back = t * self._last[2, columns]
+        x = first_node(kernels, x.take(firsts, axis=1), start, t * guides.grid[1, columns] / 2)
         before = kernels("flow")(x=y, time=start + t, duration=-back)
         ends = {"x": np.hstack([y, before.x]), "time": np.append(start + t, before.time)}
         growth = kernels("divergence")(**ends).value.reshape(2, -1).mean(axis=0) * back
-        return x[:, run], before.x[:, run], -growth[run]
+        return x.repeat(lengths, 1), before.x.repeat(lengths, 1), -growth.repeat(lengths)
 
     def _lanes(self, columns: Array, kind: int) -> slice | Array:
         """The lanes whose guide is of this kind: a slice if they are adjacent, to save copies."""
