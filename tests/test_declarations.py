@@ -9,6 +9,7 @@ import sympy as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import symgeo as sg
+from symgeo.engines import evaluate
 from symgeo.program import graph
 from tests import zoo
 from tests.zoo import u, v, x, y, z
@@ -237,12 +238,14 @@ def test_compiled_sines_are_right_to_rounding_at_any_angle():
     assert_allclose(waves, np.c_[np.sin(angles), np.cos(angles)], rtol=1e-15)
 
 
-def test_a_batch_of_many_blocks():
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+def test_a_batch_of_many_blocks(backend, monkeypatch):
+    monkeypatch.setattr(evaluate, "_BLOCK", 2**16)
     M, points = sg.Hyperbolic(2), np.random.default_rng(0).uniform(1, 2, (3, 30_000, 2))
     expected = np.concatenate([M.christoffel(part) for part in np.split(points, 6, axis=1)], axis=1)
     with ThreadPoolExecutor(2) as pool:
         for workers in (1, 2, pool):
-            assert_allclose(M.christoffel(points, backend="numpy", workers=workers), expected)
+            assert_allclose(M.christoffel(points, backend=backend, workers=workers), expected)
     points[2, 29_000, 1] = -1
     with pytest.raises(sg.SymgeoError, match=r"row \(2, 29000\)"):
         M.christoffel(points)

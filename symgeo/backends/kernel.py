@@ -91,12 +91,14 @@ class Kernel:
         record: tuple[str, ...] = (),
         columns: Array | None = None,
         repeats: float = 1,
+        out: Array | None = None,
         **inputs: Any,
     ) -> SimpleNamespace:
         """Run `steps` times, feeding each output to the input of the same name.
 
         The result has the last outputs, and `.history` has those in `record` from every step.
-        `repeats` is how many such calls are to come, for the choice of backend.
+        `repeats` is how many such calls are to come, for the choice of backend. `out` is zeros
+        to hold the outputs, with a row for each.
         """
         stop_if_cancelled()
         ports, outputs = _ports(self._code)
@@ -106,7 +108,7 @@ class Kernel:
         if record:
             recorded = np.array([row for name in record for row in rows[name]], dtype=np.int64)
             history = np.zeros((steps, len(recorded), lanes))
-        final = np.zeros((len(self.program.results), lanes))
+        final = np.zeros((len(self.program.results), lanes)) if out is None else out
         if lanes and steps:
             job = Job(arrays, indexed, index, lanes, steps, recorded)
             self._code.run(self._backend, job, final, history, repeats)

@@ -92,7 +92,7 @@ def _drive(ports: int) -> Any:
     pointer = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_double), ctypes.c_int64)
     inputs = types.UniTuple(types.Array(reals, 3, "A", readonly=True), ports)
     job = inputs, types.Bytes(types.uint8, 1, "C", readonly=True), numbers, types.int64
-    places = numbers, numbers, reals[:, ::1], reals[:, ::1], reals[:, :, ::1]
+    places = numbers, numbers, reals[:, ::1], reals[:, :], reals[:, :, ::1]
     # Nothing outlives a call, so the driver is handed its tile and counts no references.
     return _from_module(
         numba_driver, "drive", (make_function_type(pointer(0)), *job, *places), _nrt=False

@@ -27,6 +27,7 @@ def drive(
 ) -> None:
     """`rows` gives the tile's row for each output, or -1 for an output that is always zero."""
     lanes = final.shape[1]
+    assert final.strides[1] == 8  # so that stores are vectorised, though the rows may lie apart
     for start in range(0, lanes, TILE):
         count = TILE if lanes - start > TILE else lanes - start
         # Lanes tend to come in long runs that read one column. The spare row lists their ends.

@@ -63,6 +63,8 @@ def streams(rng: np.random.Generator, count: int) -> list[np.random.Generator]:
 def split(total: int, most: int, halve_above: float = math.inf) -> list[slice]:
     """Even slices of at most `most`. Their number suits two or four workers."""
     count = max(-(-total // most), 1 + (total > halve_above))
+    if count == 1:
+        return [slice(0, total)] if total else []
     count = count if count <= 2 else -(-count // 4) * 4
     edges = np.linspace(0, total, min(count, total) + 1).astype(int).tolist()
     return [slice(start, stop) for start, stop in itertools.pairwise(edges)]

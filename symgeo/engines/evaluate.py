@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import math
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
 
-from symgeo.backends.job import Array
+from symgeo.backends.job import Array, nonzero_rows
 from symgeo.backends.kernel import Kernel
 from symgeo.backends.parallel import split
 from symgeo.errors import SymgeoError
 from symgeo.kernels.arrays import as_rows, broadcast, check_memory, describe_row, spread
 from symgeo.kernels.interface import Kernels
-from symgeo.program.program import CONSTANT
 
 # The numbers in one block's result: few enough to stay in the cache while they are checked.
-_BLOCK, _LEAST_LANES = 2**18, 8192
+_BLOCK, _LEAST_LANES = 2**20, 8192
 
 
 def evaluate(kernels: Kernels, request: tuple[Any, ...], points: Any, time: Any) -> Array:
@@ -28,38 +28,38 @@ def evaluate(kernels: Kernels, request: tuple[Any, ...], points: Any, time: Any)
         x, time, batch = spread(x, batch, whole), spread(times.T, own, whole)[0], whole
     kernel = kernels("checked_quantity", *request)
     port, lanes = kernel.program.outputs[0], x.shape[1]
-    most, times = max(_BLOCK // port.size, _LEAST_LANES), np.broadcast_to(time, lanes)
+    most = max(_BLOCK // port.size, _LEAST_LANES)
 
-    def accept(block: slice, part: Array, faults: Array | None) -> Array:
-        if faults is None:
-            return part
+    check_memory((port.size + 1) * lanes, "Pass fewer points at a time.")
+    # Blocks write straight into this. Pages that hold only zeros are never written, so are free.
+    outputs, blocks = np.zeros((port.size + 1, lanes)), split(lanes, most)
+    here = not isinstance(kernels.workers, Executor)
+    tasks = [
+        (
+            kernel,
+            x[:, b],
+            time[b] if np.ndim(time) else time,
+            len(blocks),
+            outputs[:, b] if here else None,
+        )
+        for b in blocks
+    ]
+    for block, (found, sound) in zip(blocks, kernels.run(_block, tasks), strict=True):
+        if not here:
+            outputs[:, block] = found
+        if sound:
+            continue
+        part, faults = outputs[:-1, block], outputs[-1, block]
         again = np.flatnonzero(~np.isfinite(part).all(axis=0) & (faults == 0))
         if again.size:
             # The short formula may overflow where this one does not.
-            derived = kernels("quantity", *request)(
-                x=x[:, block][:, again], time=times[block][again]
-            )
+            times = np.broadcast_to(time, lanes)[block][again]
+            derived = kernels("quantity", *request)(x=x[:, block][:, again], time=times)
             part[:, again] = derived.value.reshape(port.size, -1)
         bad = np.flatnonzero(~np.isfinite(part).all(axis=0) | (faults != 0))
         if bad.size:
             _refuse(kernels, request[0], x, batch, block.start + bad[0], faults[bad[0]])
-        return part
-
-    if lanes <= most:
-        value = accept(slice(0, lanes), *_block(kernel, x, time, 1))
-    else:
-        check_memory(port.size * lanes, "Pass fewer points at a time.")
-        # Pages that hold only zeros are never touched, and so cost nothing.
-        value, blocks = np.zeros((port.size, lanes)), split(lanes, most)
-        filled = [i for i, r in enumerate(kernel.program.output("value")) if r != (0.0, CONSTANT)]
-        tasks = [
-            (kernel, x[:, b], times[b] if np.ndim(time) else time, len(blocks)) for b in blocks
-        ]
-        for block, found in zip(blocks, kernels.run(_block, tasks), strict=True):
-            part = accept(block, *found)
-            for row in filled:
-                value[row, block] = part[row]
-    return value.T.reshape((*batch, *port.shape))[()]
+    return outputs[:-1].T.reshape((*batch, *port.shape))[()]
 
 
 def _enter(kernels: Kernels, points: Any, has_formulas: bool) -> tuple[Array, tuple[int, ...]]:
@@ -75,11 +75,14 @@ def _enter(kernels: Kernels, points: Any, has_formulas: bool) -> tuple[Array, tu
     return kernels.enter_ambient(points, "points")
 
 
-def _block(kernel: Kernel, x: Array, time: Any, repeats: int) -> tuple[Array, Array | None]:
-    """The entries in rows, and each lane's fault unless all is well."""
-    found = kernel.scan(1, x=x, time=time, repeats=repeats)
-    value = found.value.reshape(kernel.program.outputs[0].size, -1)
-    return value, None if np.isfinite(value).all() and not found.fault.any() else found.fault
+def _block(
+    kernel: Kernel, x: Array, time: Any, repeats: int, out: Array | None
+) -> tuple[Array, bool]:
+    """The entries and then the faults, in rows, and whether all is well."""
+    out = np.zeros((len(kernel.program.results), x.shape[1])) if out is None else out
+    faults = kernel.scan(1, x=x, time=time, repeats=repeats, out=out).fault
+    rows = [out] if repeats == 1 else [out[row] for row in nonzero_rows(kernel.program)]
+    return out, all(np.isfinite(row).all() for row in rows) and not faults.any()
 
 
 def _refuse(

@@ -110,7 +110,7 @@ def as_rows(
         raise SymgeoError(
             f"{name} has shape {array.shape}, but must have shape (..., {wanted}).{hint}"
         )
-    rows = array.reshape(-1, int(np.prod(shape)))
+    rows = array.reshape(-1, math.prod(shape))
     if finite and not np.isfinite(rows).all():
         lane = int(np.isfinite(rows).all(axis=1).argmin())
         raise SymgeoError(

@@ -156,11 +156,13 @@ class Kernels(Core):
 
     def wrap(self, x: Array) -> Array:
         indices, periods, lows = self.periods
-        if indices:
-            turned = np.mod(x[indices] - lows, periods)
-            inside = (x[indices] >= lows) & (x[indices] < lows + periods)
-            x = x.copy()
-            x[indices] = np.where(inside, x[indices], lows + np.where(turned < periods, turned, 0))
+        if not indices:
+            return x
+        angles = x[indices]
+        inside = (angles >= lows) & (angles < lows + periods)
+        if not inside.all():
+            turned, x = np.mod(angles - lows, periods), x.copy()
+            x[indices] = np.where(inside, angles, lows + np.where(turned < periods, turned, 0))
         return x
 
     def fold(self, x: Array) -> tuple[Array, Array]:
