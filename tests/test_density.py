@@ -9,6 +9,9 @@ from scipy import linalg, special, stats
 
 import symgeo as sg
 from symgeo.engines.guiding import blocks
+from symgeo.engines.guiding.images import list_legs
+from symgeo.engines.guiding.search import find_routes
+from symgeo.engines.guiding.terrain import inspect_terrain
 from tests.references import HEAT_KERNELS, on_meridian, space, sphere_density, wrapped_normal
 
 x, y, z, s, u, v = sp.symbols("x y z s u v", real=True)
@@ -40,6 +43,17 @@ def test_a_batch_whose_easy_pairs_are_served_first(name, monkeypatch):
     starts, ends, t, truth = (np.array([c[k] for c in cases]) for k in ("x", "y", "t", "log_p"))
     assert len(cases) > 8
     assert_density(space(name), starts, ends, t, truth)
+
+
+def test_the_passes_between_rival_routes_are_guided_too():
+    """From pole to pole the two shortest ways leave 2% of the mass to the long ways round."""
+    kernels, one = space("ellipsoid").kernels, np.ones(1)
+    poles = np.array([[[0], [0], [0.5]], [[0], [0], [-0.5]]])
+    legs = list_legs(kernels, *poles, 0.2 * one, 0 * one, 7)
+    with np.errstate(all="ignore"):
+        (routes,) = find_routes(kernels, legs, inspect_terrain(kernels, legs, 7), 7, True).routes
+    halves = [2 * a * special.ellipe(1 - (0.5 / a) ** 2) for a in (0.8, 0.8, 1, 1)]
+    assert np.allclose(np.sort(routes.length), halves, rtol=0.01)
 
 
 def test_error_bars_cover():

@@ -22,6 +22,9 @@ _ITERATIONS, _BACKTRACKS = 100, 3
 _PROBE = 1e-5
 # A guide is content when the action can fall by no more than this.
 _SETTLED = 0.1
+# A guide wants a cautious model of the softest mode, and a geodesic its true minimum.
+_CAUTIOUS, _BOLD = 0.3, 1e-3
+_CLIMBS = 6
 
 
 @dataclass(frozen=True)
@@ -144,8 +147,9 @@ def _terms(kernels: Kernels, paths: Paths, hessian: bool) -> SimpleNamespace:
 
 
 def _sweep(
-    kernels: Kernels, paths: Paths, terms: SimpleNamespace, damping: Array, exact: bool
+    kernels: Kernels, paths: Paths, terms: SimpleNamespace, damping: Array, softest: float | None
 ) -> _Sweep:
+    """No mode is taken to be softer than `softest` times a step. With None, all are as they are."""
     k, steps, count = kernels.components, paths.steps, len(paths)
     variance = kernels.speed * paths.t
     variances = np.diff(paths.grid, axis=0) * variance
@@ -159,15 +163,15 @@ def _sweep(
         sizes = np.abs(hessian).sum(axis=2).max(axis=1)
         blocks += (damping * (sizes[1:] + sizes[:-1]))[:, None, None] * np.eye(k)[..., None]
     for step in reversed(range(steps - 1)):
-        if not exact:
+        if softest == _CAUTIOUS:
             raise_eigenvalues(models[step + 1, :, 1:], -2 / variance)
         blocks[step] += models[step + 1, :, 1:]
         couplings[step, :, 0] += models[step + 1, :, 0]
-        # A guide wants a cautious model of the softest mode, and a geodesic its true minimum.
-        raise_eigenvalues(blocks[step], (1e-3 if exact else 0.3) / variances[step], mirror=True)
+        if softest:
+            raise_eigenvalues(blocks[step], softest / variances[step], mirror=True)
         rules[step], pivots[step] = solve_positive(blocks[step], -couplings[step])
         models[step] += product(hessian[step, :k, k:], rules[step])
-    if not exact:
+    if softest == _CAUTIOUS:
         raise_eigenvalues(models[0, :, 1:], -2 / variance)
     shifts = np.zeros((steps, k, count))
     for step, rule in enumerate(rules):
@@ -191,7 +195,7 @@ def relax(kernels: Kernels, paths: Paths, exact: bool = False) -> Routes:
     index, damping = np.arange(len(paths)), np.zeros(len(paths))
     for iteration in range(_ITERATIONS):
         terms = _terms(kernels, paths, hessian=True)
-        sweep = _sweep(kernels, paths, terms, damping, exact)
+        sweep = _sweep(kernels, paths, terms, damping, _BOLD if exact else _CAUTIOUS)
         going = ~(sweep.decrement <= tol + 1e-13 * np.abs(terms.action)) | (damping > 0)
         going &= np.isfinite(terms.action) & (damping < 10) & (iteration < _ITERATIONS - 1)
         if going.any():
@@ -221,6 +225,20 @@ def relax(kernels: Kernels, paths: Paths, exact: bool = False) -> Routes:
         paths, index = onward.take(~stalled), index[going]
     routes = Routes.join(finished)
     return routes.take(np.argsort(np.concatenate(order))) if len(finished) > 1 else routes
+
+
+def stationary(kernels: Kernels, paths: Paths) -> Paths:
+    """The paths that plain Newton steps bring to rest, which may be at a saddle of the action."""
+    for _ in range(_CLIMBS):
+        terms = _terms(kernels, paths, hessian=True)
+        shifts = _sweep(kernels, paths, terms, np.zeros(len(paths)), None).shifts
+        widths = np.linalg.norm(shifts, axis=1).max(axis=0) / np.sqrt(kernels.speed * paths.t)
+        moved = kernels("shift")(
+            x=lanes(paths.nodes[1:-1]), w=lanes(shifts / np.maximum(widths, 1))
+        )
+        nodes = np.concatenate([paths.nodes[:1], stacked(moved.x, len(paths)), paths.nodes[-1:]])
+        paths = replace(paths, nodes=nodes)
+    return paths.take(widths < 0.05)
 
 
 def _descend(kernels: Kernels, paths: Paths, shifts: Array, action: Array) -> tuple[Paths, Array]:

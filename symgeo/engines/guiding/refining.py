@@ -159,7 +159,7 @@ class Refinement:
     def _try_routes(self, legs: Legs, terrain: Terrain) -> None:
         # Once a drift has had time to mix, one path says little about the mass of a whole route.
         cut = self.goal.cut * (1 + min(terrain.mixing.max() / 4, 2))
-        search = find_routes(self.kernels, legs, terrain, cut)
+        search = find_routes(self.kernels, legs, terrain, cut, passes=not self.goal.rehearse)
         self.error[legs.pair] = 0
         self.value[legs.pair], self.error[search.unresolved] = -np.inf, np.inf
         for routes in search.routes:

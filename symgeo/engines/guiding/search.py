@@ -9,7 +9,15 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import split
-from symgeo.engines.guiding.action import Paths, Routes, lanes, node_times, relax, resample
+from symgeo.engines.guiding.action import (
+    Paths,
+    Routes,
+    lanes,
+    node_times,
+    relax,
+    resample,
+    stationary,
+)
 from symgeo.engines.guiding.legs import Legs, clock, greatest, total, working_grid
 from symgeo.engines.guiding.terrain import MAX_STEPS, Terrain
 from symgeo.engines.shooting import follow_geodesics
@@ -31,8 +39,13 @@ class Search(NamedTuple):
     unresolved: Array  # the pairs with no route, though some path does join their points
 
 
-def find_routes(kernels: Kernels, legs: Legs, terrain: Terrain, cut: float) -> Search:
-    """Distinct routes within exp(−cut) of their pair's best. Separated pairs get none."""
+def find_routes(
+    kernels: Kernels, legs: Legs, terrain: Terrain, cut: float, passes: bool = False
+) -> Search:
+    """Distinct routes within exp(−cut) of their pair's best. Separated pairs get none.
+
+    With `passes`, so are the saddles between rival routes, whose mass no other guide would reach.
+    """
     found: list[Routes] = []
     pending, walked = np.ones(len(legs), dtype=bool), np.zeros(len(legs), dtype=bool)
     for attempt, (directions, lengths, strides) in enumerate(_ATTEMPTS):
@@ -54,7 +67,8 @@ def find_routes(kernels: Kernels, legs: Legs, terrain: Terrain, cut: float) -> S
                 if kernels.has_drift:
                     riding = ~terrain.simple[chosen] & np.isin(some.leg, walkers.leg)
                     paths = Paths.join([paths, _along_drift(kernels, some.take(riding), steps)])
-                found += _resolve(kernels, paths, cut)
+                for routes in _resolve(kernels, paths, cut):
+                    found.append(_with_passes(kernels, routes, paths, cut) if passes else routes)
                 walked |= np.isin(legs.pair, walkers.pair)
         for routes in found:
             pending &= ~np.isin(legs.pair, routes.pair)
@@ -111,6 +125,22 @@ def _resolve(kernels: Kernels, paths: Paths, cut: float) -> Iterator[Routes]:
             return
         routes = routes.take(rough)
         routes = regrid(kernels, routes, working_grid(kernels, 2 * routes.steps, len(routes)))
+
+
+def _with_passes(kernels: Kernels, routes: Routes, starts: Paths, cut: float) -> Routes:
+    starts = starts.take(np.isin(starts.leg, routes.leg[total(routes.leg, routes.t > 0) > 1]))
+    if len(starts):
+        grid = working_grid(kernels, routes.steps, len(starts))
+        marks = node_times(kernels, starts.grid)
+        starts = stationary(kernels, resample(kernels, starts, starts.nodes, marks, grid))
+    if not len(starts):
+        return routes
+    both = Routes.join([routes, relax(kernels, starts)])
+    added = np.arange(len(both)) >= len(routes)
+    best = greatest(both.pair, np.where(added, -np.inf, both.log_mass))
+    kept = ~added | ((both.log_mass > best - cut) & (both.turning < 2 * _TURNING))
+    # The true routes rank first, so that no saddle displaces one.
+    return _distinct(kernels, both.take(kept), (both.log_mass - 2 * cut * added)[kept])
 
 
 def _distinct(kernels: Kernels, routes: Routes, score: Array) -> Routes:
