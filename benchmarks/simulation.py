@@ -9,7 +9,7 @@ import tempfile
 import jax
 import jax.numpy as jnp
 import numpy as np
-from timing import once, quick, ratio, seconds, table, warm
+from timing import in_turn, once, quick, ratio, seconds, table
 
 import symgeo as sg
 
@@ -52,13 +52,13 @@ def by_hand(axes, paths, steps, t, key):
 
 
 def compare(name, M, axes, paths, t, their_steps, backends, **options):
-    key = jax.random.key(0)
-    theirs, z = warm(lambda: np.asarray(by_hand(axes, paths, their_steps, t, key)))
+    key, start = jax.random.key(0), [0, 0, axes[2]]
+    call = functools.partial(sg.simulate, M, start, t, paths, save="end", rng=0, **options)
+    sides = [lambda: np.asarray(by_hand(axes, paths, their_steps, t, key))]
+    sides += [functools.partial(call, backend=backend) for backend in backends]
+    (theirs, z), *rest = in_turn(sides)
     yield name, "JAX by hand", their_steps, seconds(theirs), "", f"{z.mean():.4f}"
-    start = [0, 0, axes[2]]
-    for backend in backends:
-        call = functools.partial(sg.simulate, M, start, t, paths, save="end", rng=0, **options)
-        ours, done = warm(functools.partial(call, backend=backend))
+    for backend, (ours, done) in zip(backends, rest, strict=True):
         mean = f"{done.end[:, 2].mean():.4f}"
         yield "", f"symgeo, {backend}", done.steps, seconds(ours), ratio(theirs, ours), mean
 

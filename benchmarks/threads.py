@@ -1,15 +1,12 @@
 """How much two threads gain over one on compiled calls of a few seconds. Use a quiet machine."""
 
 import functools
-import statistics
 
 import numpy as np
 import sympy as sp
-from timing import once, quick, seconds, table
+from timing import in_turn, quick, seconds, table
 
 import symgeo as sg
-
-ROUNDS = 5
 
 
 def calls(scale):
@@ -43,11 +40,9 @@ def calls(scale):
 
 def rows(scale):
     for name, field, call in calls(scale):
-        one, two = (functools.partial(call, backend="numba", workers=count) for count in (1, 2))
-        np.testing.assert_array_equal(getattr(one(), field), getattr(two(), field))
-        # Alternating shares the machine's slow spells between the two.
-        times = [(once(one)[0], once(two)[0]) for _ in range(ROUNDS if scale > 1 else 1)]
-        alone, together = map(statistics.median, zip(*times, strict=True))
+        sides = [functools.partial(call, backend="numba", workers=count) for count in (1, 2)]
+        (alone, first), (together, second) = in_turn(sides, rounds=5 if scale > 1 else 1)
+        np.testing.assert_array_equal(getattr(first, field), getattr(second, field))
         yield name, seconds(alone), seconds(together), f"{alone / together:.2f}×"
 
 

@@ -34,6 +34,17 @@ def warm(call, budget=0.5, clock=time.perf_counter):
     return statistics.median(times), result
 
 
+def in_turn(calls, rounds=5, budget=0.2):
+    """As `warm` for each call. Taking turns shares the machine's slow spells among them."""
+    results, times = [call() for call in calls], [[] for _ in calls]
+    for _ in range(rounds):
+        for call, own in zip(calls, times, strict=True):
+            until = time.perf_counter() + budget
+            while time.perf_counter() < until:
+                own.append(once(call)[0])
+    return list(zip(map(statistics.median, times), results, strict=True))
+
+
 def peak_bytes(call):
     """The most memory that Python and NumPy hold at once for one call."""
     tracemalloc.start()

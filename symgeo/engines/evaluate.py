@@ -15,7 +15,7 @@ from symgeo.errors import SymgeoError
 from symgeo.kernels.arrays import as_rows, broadcast, check_memory, describe_row, spread
 from symgeo.kernels.interface import Kernels
 
-# The numbers in one block's result: few enough to stay in the cache while they are checked.
+# The numbers in one block's result: enough for a thread to spend its time outside Python.
 _BLOCK, _LEAST_LANES = 2**20, 8192
 
 

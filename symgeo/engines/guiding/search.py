@@ -128,7 +128,8 @@ def _resolve(kernels: Kernels, paths: Paths, cut: float) -> Iterator[Routes]:
 
 
 def _with_passes(kernels: Kernels, routes: Routes, starts: Paths, cut: float) -> Routes:
-    starts = starts.take(np.isin(starts.leg, routes.leg[total(routes.leg, routes.t > 0) > 1]))
+    """The routes, and on each leg that has several, the saddles that its starts come to rest at."""
+    starts = starts.take(np.isin(starts.leg, np.flatnonzero(np.bincount(routes.leg) > 1)))
     if len(starts):
         grid = working_grid(kernels, routes.steps, len(starts))
         marks = node_times(kernels, starts.grid)
