@@ -25,6 +25,7 @@ nav:
   - In practice:
       - Scaling: scaling.md
       - Performance: performance.md
+      - Every call: calls.md
       - Limits: limits.md
   - Background:
       - The papers: papers.md
