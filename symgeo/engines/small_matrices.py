@@ -16,7 +16,7 @@ def product(a: Array, b: Array) -> Array:
 
 
 def solve_positive(matrices: Array, right: Array) -> tuple[Array, Array]:
-    """The solutions and the pivots, by elimination. The matrices must be positive definite."""
+    """Solutions and pivots, by elimination, which is stable for positive definite matrices."""
     rows = np.concatenate([matrices, right], axis=1)
     pivots = np.empty(matrices.shape[1:])
     for j, row in enumerate(rows):

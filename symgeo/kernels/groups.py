@@ -71,6 +71,7 @@ def onto_group(basis: Array, targets: Array) -> Array:
         # The ratio finds its way from afar, but magnifies the rounding of a stretched matrix.
         off = _miss(x, goals) > 1e-13 * size[active]
         x[off] = _walk(basis, x[off], goals[off], by_entries)
-        closer = _miss(x, goals) < miss[active]
-        best[active[closer]], miss[active[closer]] = x[closer], _miss(x, goals)[closer]
+        distance = _miss(x, goals)
+        closer = distance < miss[active]
+        best[active[closer]], miss[active[closer]] = x[closer], distance[closer]
     return best

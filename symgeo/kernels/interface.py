@@ -194,10 +194,15 @@ class Kernels(Core):
             images.append(self.evaluate(self.layout.symmetries[generator], images[earlier]))
         return np.array(images)
 
+    def images_near(self, x: Array, near: Array) -> tuple[Array, Array]:
+        """The `orbit` of x, moved by whole periods towards `near`, and its squared chords."""
+        images = np.array([self.unwrap(image, near) for image in self.orbit(x)])
+        return images, ((images - near) ** 2).sum(axis=1)
+
     def nearest_images(self, x: Array, near: Array) -> Array:
         """The equivalent of each point, by periods and symmetries, that is closest to `near`."""
-        images = np.array([self.unwrap(image, near) for image in self.orbit(x)])
-        nearest = np.nan_to_num(((images - near) ** 2).sum(axis=1)).argmin(axis=0)
+        images, squares = self.images_near(x, near)
+        nearest = np.nan_to_num(squares).argmin(axis=0)
         return images[nearest, :, np.arange(x.shape[1])].T
 
     def _enumerate_group(self) -> list[tuple[int, int]]:

@@ -50,7 +50,7 @@ def read_sample(kernels: Kernels, data: Any, weights: Any) -> Sample:
 
 def nearest_image(geometry: Kernels, x: Array, y: Array) -> tuple[Array, Array]:
     """The image of each y that is closest to x, and a rough Log of it as a white vector."""
-    images = np.array([geometry.unwrap(image, x) for image in geometry.orbit(y)])
+    images = geometry.images_near(y, x)[0]
     logs = np.array([geometry("rough_log")(x=x, y=image).white for image in images])
     if len(images) == 1:
         return images[0], logs[0]

@@ -131,12 +131,6 @@ def _on_common_times(
     return [(times, p, name if len(paths) == 1 else f"{name}[{i}]") for i, p in enumerate(paths)]
 
 
-def images_near(kernels: Kernels, y: Array, x: Array) -> tuple[Array, Array]:
-    """The images of y under the quotient's group, and their squared chords from x."""
-    images = np.array([kernels.unwrap(image, x) for image in kernels.orbit(y)])
-    return images, ((images - x) ** 2).sum(axis=1)
-
-
 def nearest_image(kernels: Kernels, y: Array, x: Array) -> Array:
     if not kernels.layout.symmetries:
         return kernels.unwrap(y, x)
@@ -151,6 +145,6 @@ def is_ambiguous(kernels: Kernels, pairs: Pairs) -> Array:
     indices, periods, _ = kernels.periods
     ambiguous = (np.abs(pairs.y - pairs.x)[indices] > periods / 4).any(axis=0)
     if kernels.layout.symmetries:
-        squares = np.sort(images_near(kernels, pairs.y, pairs.x)[1], axis=0)
+        squares = np.sort(kernels.images_near(pairs.y, pairs.x)[1], axis=0)
         ambiguous |= squares[min(1, len(squares) - 1)] < 9 * squares[0]
     return ambiguous

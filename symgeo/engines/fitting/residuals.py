@@ -16,7 +16,6 @@ from symgeo.engines.fitting.observations import (
     BLOCK,
     Observations,
     Pairs,
-    images_near,
     is_ambiguous,
     nearest_image,
 )
@@ -149,9 +148,9 @@ def _turns(kernels: Kernels, x: Array, y: Array) -> Array:
     starts = np.repeat(x, d, axis=1)
     if kernels.layout.symmetries:
         # Bring the frame at y to the image that is next to x, by differencing the symmetry.
-        images, squares = images_near(kernels, ends, starts)
+        images, squares = kernels.images_near(ends, starts)
         nearest = squares.argmin(axis=0)[None, None]
-        ahead = images_near(kernels, kernels("shift")(x=ends, w=1e-6 * rows(arrival)).x, starts)[0]
+        ahead = kernels.images_near(kernels("shift")(x=ends, w=1e-6 * rows(arrival)).x, starts)[0]
         ends, ahead = (np.take_along_axis(a, nearest, 0)[0] for a in (images, ahead))
         pushed = 1e6 * kernels("increment")(x=ends, y=ahead).white
         arrival = pushed.reshape(-1, lanes, d).transpose(1, 0, 2)

@@ -22,8 +22,6 @@ _ITERATIONS, _BACKTRACKS = 100, 3
 _PROBE = 1e-5
 # A guide is content when the action can fall by no more than this.
 _SETTLED = 0.1
-# A guide wants a cautious model of the softest mode, and a geodesic its true minimum.
-_CAUTIOUS, _BOLD = 0.3, 1e-3
 _CLIMBS = 6
 
 
@@ -48,6 +46,18 @@ class Routes(Paths):
     length: Array
     turning: Array  # the most that one step turns, squared
     decrement: Array  # how much more the action might fall
+
+
+class _Floors(NamedTuple):
+    """The least eigenvalues that a sweep allows. None leaves them as they are."""
+
+    model: float | None  # of the action still to come, times the whole variance
+    step: float | None  # of what a step solves with, times the step's variance
+
+
+# A guide wants a cautious model of the softest mode, a geodesic its true minimum, and a saddle
+# the action as it is.
+_CAUTIOUS, _BOLD, _PLAIN = _Floors(-2, 0.3), _Floors(None, 1e-3), _Floors(None, None)
 
 
 class _Sweep(NamedTuple):
@@ -147,9 +157,8 @@ def _terms(kernels: Kernels, paths: Paths, hessian: bool) -> SimpleNamespace:
 
 
 def _sweep(
-    kernels: Kernels, paths: Paths, terms: SimpleNamespace, damping: Array, softest: float | None
+    kernels: Kernels, paths: Paths, terms: SimpleNamespace, damping: Array, floors: _Floors
 ) -> _Sweep:
-    """No mode is taken to be softer than `softest` times a step. With None, all are as they are."""
     k, steps, count = kernels.components, paths.steps, len(paths)
     variance = kernels.speed * paths.t
     variances = np.diff(paths.grid, axis=0) * variance
@@ -163,16 +172,16 @@ def _sweep(
         sizes = np.abs(hessian).sum(axis=2).max(axis=1)
         blocks += (damping * (sizes[1:] + sizes[:-1]))[:, None, None] * np.eye(k)[..., None]
     for step in reversed(range(steps - 1)):
-        if softest == _CAUTIOUS:
-            raise_eigenvalues(models[step + 1, :, 1:], -2 / variance)
+        if floors.model is not None:
+            raise_eigenvalues(models[step + 1, :, 1:], floors.model / variance)
         blocks[step] += models[step + 1, :, 1:]
         couplings[step, :, 0] += models[step + 1, :, 0]
-        if softest:
-            raise_eigenvalues(blocks[step], softest / variances[step], mirror=True)
+        if floors.step is not None:
+            raise_eigenvalues(blocks[step], floors.step / variances[step], mirror=True)
         rules[step], pivots[step] = solve_positive(blocks[step], -couplings[step])
         models[step] += product(hessian[step, :k, k:], rules[step])
-    if softest == _CAUTIOUS:
-        raise_eigenvalues(models[0, :, 1:], -2 / variance)
+    if floors.model is not None:
+        raise_eigenvalues(models[0, :, 1:], floors.model / variance)
     shifts = np.zeros((steps, k, count))
     for step, rule in enumerate(rules):
         shifts[step + 1] = rule[:, 0] + np.einsum("ijp,jp->ip", rule[:, 1:], shifts[step])
@@ -231,7 +240,7 @@ def stationary(kernels: Kernels, paths: Paths) -> Paths:
     """The paths that plain Newton steps bring to rest, which may be at a saddle of the action."""
     for _ in range(_CLIMBS):
         terms = _terms(kernels, paths, hessian=True)
-        shifts = _sweep(kernels, paths, terms, np.zeros(len(paths)), None).shifts
+        shifts = _sweep(kernels, paths, terms, np.zeros(len(paths)), _PLAIN).shifts
         widths = np.linalg.norm(shifts, axis=1).max(axis=0) / np.sqrt(kernels.speed * paths.t)
         moved = kernels("shift")(
             x=lanes(paths.nodes[1:-1]), w=lanes(shifts / np.maximum(widths, 1))

@@ -9,7 +9,7 @@ import numpy as np
 from symgeo.backends.job import Array
 from symgeo.engines.guiding.action import Paths, Routes, lanes, stacked
 from symgeo.engines.guiding.legs import Legs, clock, greatest, total
-from symgeo.engines.guiding.search import flow_back, regrid
+from symgeo.engines.guiding.search import flow_back, growth_back, regrid
 from symgeo.kernels.interface import Kernels
 
 KINDS = ("route", "arc", "against", "chord", "linear")
@@ -64,7 +64,8 @@ def arc_guides(kernels: Kernels, legs: Legs, grid: Array, mix: Array, kind: int 
     """Guides that need no route. The arc aims at where the drift would carry a point onto y."""
     aims, share = np.repeat(legs.y[None], len(grid), axis=0), even_shares(grid)
     if kind == ARC and kernels.has_drift:
-        flowed, growth = flow_back(kernels, legs, grid)
+        flowed = flow_back(kernels, legs, grid)
+        growth = growth_back(kernels, legs, grid, flowed)
         # A drift that contracts makes later noise count for more, and so weakens the pull.
         h, scale = np.diff(grid, axis=0), np.exp(np.clip(-2 * growth[:-1] / kernels.dim, -600, 600))
         share = np.minimum(
@@ -73,7 +74,7 @@ def arc_guides(kernels: Kernels, legs: Legs, grid: Array, mix: Array, kind: int 
         good = kernels.is_valid(lanes(flowed)).reshape(grid.shape) & np.isfinite(growth)
         aims, share = np.where(good[:, None], flowed, aims), np.where(good[:-2], share, 0)
     if kind == AGAINST:
-        aims[:] = flow_back(kernels, legs, grid)[0][-2]
+        aims[:] = flow_back(kernels, legs, grid)[-2]
         # Until the drift's memory reaches the end, a bridge is the free process.
         w, probe = np.arange(1, kernels.components + 1), kernels("roughness")
         rate = np.fmin(

@@ -41,7 +41,7 @@ class Goal:
     bias: float  # the fine grid's error that may remain
     effort: float  # the most path-steps that one pair may take
     pilot: int = 32
-    # Stop as soon as the number of paths that the goal takes is known.
+    # Stop as soon as the number of paths that the goal takes is known, and keep `plans` for them.
     rehearse: bool = False
     most: Trouble = Trouble.ANY
     one_step: float = 0.0  # the error below which one step may serve a pair

@@ -12,6 +12,7 @@ from symgeo.backends.parallel import split
 from symgeo.engines.guiding.action import (
     Paths,
     Routes,
+    first_node,
     lanes,
     node_times,
     relax,
@@ -200,12 +201,11 @@ def _starts(
         strides, record=("x",), x=legs.x, aim=legs.y, w=w, share=share, stride=setting_out / outward
     )
     nodes = np.concatenate([legs.x[None], walked.history.x[:-1], legs.y[None]])
-    steps = kernels("short_log")(x=lanes(nodes[:-1]), y=lanes(nodes[1:]))
-    good = (
-        np.isfinite(steps.squared) & (steps.turning < _BROKEN) & kernels.is_valid(lanes(nodes[1:]))
-    )
+    here, there = lanes(nodes[:-1]), lanes(nodes[1:])
+    steps = kernels("short_log")(x=here, y=there)
+    good = np.isfinite(steps.squared) & (steps.turning < _BROKEN) & kernels.is_valid(there)
     sharp = np.flatnonzero(good & (steps.turning > 2))
-    good[sharp] = ~_is_singular(kernels, lanes(nodes[:-1])[:, sharp], lanes(nodes[1:])[:, sharp])
+    good[sharp] = ~_is_singular(kernels, here[:, sharp], there[:, sharp])
     good = good.reshape(strides, -1).all(axis=0)
     covered = np.cumsum(np.sqrt(steps.squared.reshape(strides, -1)[:, good]) + 1e-100, axis=0)
     marks = np.concatenate([np.zeros((1, good.sum())), covered / covered[-1]])
@@ -235,28 +235,36 @@ def _is_singular(kernels: Kernels, x: Array, y: Array) -> Array:
     return singular
 
 
-def flow_back(kernels: Kernels, legs: Legs, grid: Array) -> tuple[Array, Array]:
-    """The path of the drift that ends at y, and the log growth of volumes back from y along it."""
+def _durations_back(legs: Legs, grid: Array) -> Array:
+    return -clock(grid)[::-1, 2] * legs.t
+
+
+def flow_back(kernels: Kernels, legs: Legs, grid: Array) -> Array:
+    """The path of the drift that ends at y."""
     steps = len(grid) - 1
     if not kernels.has_drift:
-        return np.repeat(legs.y[None], steps + 1, axis=0), np.zeros(grid.shape)
-    durations = -clock(grid)[::-1, 2] * legs.t
+        return np.repeat(legs.y[None], steps + 1, axis=0)
+    durations = _durations_back(legs, grid)
     flowed = kernels("flow").scan(
         steps, record=("x",), x=legs.y, time=legs.start + legs.t, duration=durations
     )
-    nodes = np.concatenate([flowed.history.x[::-1], legs.y[None]])
-    times = legs.start + legs.t * node_times(kernels, grid)
+    return np.concatenate([flowed.history.x[::-1], legs.y[None]])
+
+
+def growth_back(kernels: Kernels, legs: Legs, grid: Array, nodes: Array) -> Array:
+    """The log growth of volumes back from y, along the nodes that `flow_back` gave."""
+    times, durations = legs.start + legs.t * node_times(kernels, grid), _durations_back(legs, grid)
     rates = kernels("divergence")(x=lanes(nodes), time=times.ravel()).value.reshape(grid.shape)
     growth = np.cumsum((rates[1:] + rates[:-1])[::-1] / 2 * durations, axis=0)[::-1]
-    return nodes, np.concatenate([growth, np.zeros((1, len(legs)))])
+    return np.concatenate([growth, np.zeros((1, len(legs)))])
 
 
 def _along_drift(kernels: Kernels, legs: Legs, steps: int) -> Paths:
     """Paths that ride the drift, and meanwhile close the gap to its path that ends at y."""
     grid = working_grid(kernels, steps, len(legs))
-    aims = flow_back(kernels, legs, grid)[0]
+    aims = flow_back(kernels, legs, grid)
     h, time, back = clock(grid).transpose(1, 0, 2)
-    x = kernels("flow")(x=legs.x, time=legs.start, duration=legs.t * h[0] / 2).x
+    x = first_node(kernels, legs.x, legs.start, legs.t * h[0] / 2)
     nodes, still = [x], np.zeros(kernels.components)
     for k in range(steps - 1):
         x = kernels("walk")(x=x, aim=aims[k], w=still, share=h[k] / (1 - grid[k]), stride=0).x
