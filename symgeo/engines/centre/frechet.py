@@ -9,10 +9,11 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers, generator
-from symgeo.engines.centre.sample import Sample, distinct, read_sample, rough_centres
+from symgeo.engines.centre.sample import Sample, distinct, read_samples, rough_centres
 from symgeo.engines.geodesics import logarithm
 from symgeo.engines.shooting import follow_geodesics
 from symgeo.errors import AccuracyWarning, SymgeoError
+from symgeo.kernels.arrays import describe_row
 from symgeo.kernels.interface import Kernels, kernels_of
 
 _RIVALS, _ITERATIONS, _TOLERANCE = 4, 100, 1e-9
@@ -30,11 +31,27 @@ def frechet_mean(
 ) -> Array:
     """The point that minimises Σ wᵢ·distance(point, dataᵢ)²: the diffusion mean as t → 0.
 
-    It warns where a second point does as well. No random numbers are used.
+    `data` has shape (…, n, point…) and `weights` (…, n). Leading axes are batch axes, and each
+    sample gets its own mean. It warns where a second point does as well. No random numbers
+    are used.
     """
     geometry = kernels_of(M, backend, workers).brownian()
     generator(rng)
-    sample = read_sample(geometry, data, weights)
+    samples, batch = read_samples(geometry, data, weights)
+    means, unique = np.empty((geometry.size, len(samples))), np.empty(len(samples), bool)
+    for i, sample in enumerate(samples):
+        means[:, i], unique[i] = _mean(geometry, sample)
+    if not unique.all():
+        where = f" for {describe_row('data', batch, int(unique.argmin()))}" if batch else ""
+        message = (
+            f"the data do not determine a Fréchet mean{where}: other points are just as central."
+        )
+        warnings.warn(message, AccuracyWarning, stacklevel=3)
+    return geometry.leave(means, batch)
+
+
+def _mean(geometry: Kernels, sample: Sample) -> tuple[Array, bool]:
+    """The best of the local minima, and whether it is the only one so low."""
     starts, rough = rough_centres(geometry, sample, apart=0.05)
     starts = starts[:, rough <= 1.5 * rough[0]][:, :_RIVALS]
     points, costs = map(
@@ -42,10 +59,8 @@ def frechet_mean(
     )
     points = np.concatenate(points, axis=1)
     order = distinct(geometry, points, costs, 1e-3 * np.sqrt(costs.min()))
-    if len(order) > 1 and costs[order[1]] < costs[order[0]] * (1 + 1e-9):
-        message = "the data do not determine a Fréchet mean: other points are just as central."
-        warnings.warn(message, AccuracyWarning, stacklevel=3)
-    return geometry.leave(points[:, order[:1]], ())
+    tied = len(order) > 1 and costs[order[1]] < costs[order[0]] * (1 + 1e-9)
+    return points[:, order[0]], not tied
 
 
 def _descend(geometry: Kernels, sample: Sample, x: Array) -> tuple[Array, float]:

@@ -75,7 +75,7 @@ def read_data(
     kernels: Kernels, data: Any, weights: Any, t: Any, purpose: str
 ) -> tuple[Sample, float | None]:
     kernels.require_elliptic(purpose)
-    sample = read_sample(kernels, data, weights)
+    sample = read_sample(kernels, data, weights, purpose)
     require_noise(kernels, sample.points, sample.weights.shape, "data")
     return sample, None if t is None else arrays.positive_number(t, "t")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,20 +33,37 @@ class Sample(NamedTuple):
         return Sample(self.points[:, drawn], np.full(most, self.total / most))
 
 
-def read_sample(kernels: Kernels, data: Any, weights: Any) -> Sample:
-    points, batch = kernels.enter(data, "data")
-    counts = np.ones(batch) if weights is None else arrays.as_floats(weights, "weights")
-    if counts.shape not in (batch, (*batch, 1)):
-        raise SymgeoError(f"weights has shape {counts.shape}, but data has {batch} points.")
-    counts = counts.ravel()
-    if not (np.isfinite(counts) & (counts >= 0)).all():
-        row = arrays.describe_row(
-            "weights", batch, int((np.isfinite(counts) & (counts >= 0)).argmin())
-        )
+def read_samples(kernels: Kernels, data: Any, weights: Any) -> tuple[list[Sample], tuple[int, ...]]:
+    """Samples along the last axis before a point's own, and the shape of the axes that lead."""
+    points, shape = kernels.enter(data, "data")
+    counts = np.ones(shape) if weights is None else arrays.as_floats(weights, "weights")
+    counts = counts[..., 0] if counts.shape == (*shape, 1) else counts
+    if counts.shape[-1:] != shape[-1:]:
+        raise SymgeoError(f"weights has shape {counts.shape}, but data has {shape} points.")
+    good = np.isfinite(counts) & (counts >= 0)
+    if not good.all():
+        row = arrays.describe_row("weights", counts.shape, int(good.argmin()))
         raise SymgeoError(f"{row} is negative or not finite. Weights are frequencies.")
-    if not counts.any():
-        raise SymgeoError("there are too few points: data is empty, or all its weights are zero.")
-    return Sample(points[:, counts > 0], counts[counts > 0])
+    whole = arrays.broadcast(data=shape, weights=counts.shape)
+    batch, size = whole[:-1], math.prod(whole[-1:])
+    counts = np.broadcast_to(counts, whole).reshape(math.prod(batch), size)
+    if not counts.any(axis=1).all():
+        name = arrays.describe_row("data", batch, int(counts.any(axis=1).argmin()))
+        raise SymgeoError(
+            f"there are too few points: {name} is empty, or all its weights are zero."
+        )
+    columns = arrays.spread(points, shape, whole).reshape(len(points), *counts.shape)
+    return [Sample(columns[:, i, row > 0], row[row > 0]) for i, row in enumerate(counts)], batch
+
+
+def read_sample(kernels: Kernels, data: Any, weights: Any, purpose: str) -> Sample:
+    samples, batch = read_samples(kernels, data, weights)
+    if len(samples) != 1:
+        raise SymgeoError(
+            f"{purpose} takes one sample, with a point in each row, but was given a batch of "
+            f"samples of shape {batch}. Call it on each, or reshape them into one to pool them."
+        )
+    return samples[0]
 
 
 def nearest_image(geometry: Kernels, x: Array, y: Array) -> tuple[Array, Array]:
