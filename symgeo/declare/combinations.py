@@ -11,12 +11,13 @@ from symgeo.declare import checks, reading
 from symgeo.declare.manifold import Manifold
 from symgeo.errors import SymgeoError
 from symgeo.geometry.declarations import Space, free_symbols, substitute
+from symgeo.kernels.arrays import shown
 from symgeo.kernels.layout import Arrangement, Layout
 
 
 def require_manifold(value: Any) -> Manifold:
     if not isinstance(value, Manifold):
-        raise SymgeoError(f"expected a manifold, such as sg.Sphere(2), not {value!r}.")
+        raise SymgeoError(f"expected a manifold, such as sg.Sphere(2), not {shown(value)}.")
     return value
 
 

@@ -12,7 +12,7 @@ from symgeo.export.descriptions import declaration_text
 from symgeo.export.functions import Function
 from symgeo.export.modules import TARGETS, module_text
 from symgeo.export.names import RESERVED, is_name
-from symgeo.kernels.arrays import choice
+from symgeo.kernels.arrays import choice, shown
 from symgeo.kernels.interface import Kernels
 
 _OF_MANIFOLDS = (
@@ -76,7 +76,7 @@ def _step(kernels: Kernels) -> Function:
 
 def _read_extra(extra: Any, taken: set[str]) -> Mapping[str, Quantity]:
     if not isinstance(extra, Mapping):
-        raise SymgeoError(f"extra must be a dict from names to quantities, not {extra!r}.")
+        raise SymgeoError(f"extra must be a dict from names to quantities, not {shown(extra)}.")
     for name, quantity in extra.items():
         if not is_name(name) or name.startswith("_") or name in taken:
             raise SymgeoError(
@@ -85,7 +85,7 @@ def _read_extra(extra: Any, taken: set[str]) -> Mapping[str, Quantity]:
             )
         if not isinstance(quantity, Quantity):
             raise SymgeoError(
-                f"extra[{name!r}] must be a quantity, such as M.grad(f), not {quantity!r}."
+                f"extra[{name!r}] must be a quantity, such as M.grad(f), not {shown(quantity)}."
             )
     return extra
 

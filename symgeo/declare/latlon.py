@@ -29,7 +29,7 @@ def from_latlon(lat: Any, lon: Any) -> Array:
 
 def to_latlon(points: Any) -> tuple[Array, Array]:
     """The latitudes and the longitudes, in (−180, 180], of vectors in space, in degrees."""
-    rows, batch = arrays.as_rows(points, (3,), "points")
+    rows, batch = arrays.as_rows(points, (3,), "points", names="xyz")
     if not rows.any(axis=1).all():
         row = arrays.describe_row("points", batch, int(rows.any(axis=1).argmin()))
         raise SymgeoError(f"{row} is zero, and so has no direction.")

@@ -98,7 +98,8 @@ class Manifold(Declared):
 
     def div(self, V: Any) -> Quantity:
         """The divergence of a vector field."""
-        return self._quantity("div", reading.vector(V, self.kernels.layout.vectors, "V"))
+        vectors, axes = self.kernels.layout.vectors, self.kernels.model.space.axes
+        return self._quantity("div", reading.vector(V, vectors, "V", axes))
 
     def laplacian(self, f: Any) -> Quantity:
         """The Laplace-Beltrami operator, applied to a SymPy function."""

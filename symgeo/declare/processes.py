@@ -14,6 +14,7 @@ from symgeo.declare.manifold import Manifold
 from symgeo.declare.quantity import Quantity
 from symgeo.errors import SymgeoError
 from symgeo.geometry.declarations import Model, Rows, Space, free_symbols
+from symgeo.kernels.arrays import shown
 from symgeo.kernels.interface import Kernels
 from symgeo.kernels.layout import Arrangement, Layout
 
@@ -84,9 +85,9 @@ class Diffusion(Declared):
         self.manifold = require_manifold(M)
         layout, space = M.kernels.layout, M.kernels.model.space
         if time is not None and not isinstance(time, sp.Symbol):
-            raise SymgeoError(f"time must be a SymPy symbol, not {time!r}.")
+            raise SymgeoError(f"time must be a SymPy symbol, not {shown(time)}.")
         if drift is not None and not (isinstance(drift, (int, float, sp.Number)) and drift == 0):
-            terms["drift"] = reading.vector(drift, layout.vectors, "drift")
+            terms["drift"] = reading.vector(drift, layout.vectors, "drift", space.axes)
         model = Model(space, time=time, **terms)
         own = reading.parameters(params, model)
         symbols = (*space.coords, *M.params, *own, *(() if time is None else (time,)))
@@ -174,7 +175,7 @@ def _read_fields(fields: Any, vectors: Arrangement) -> Rows:
             "or in its columns. For columns, pass [F.col(i) for i in range(F.cols)]."
         )
     if not (isinstance(fields, (list, tuple)) or getattr(fields, "ndim", 0) > 0) or not len(fields):
-        raise SymgeoError(f"fields must be a list of vector fields, not {fields!r}.")
+        raise SymgeoError(f"fields must be a list of vector fields, not {shown(fields)}.")
     return tuple(reading.vector(field, vectors, "each field") for field in fields)
 
 

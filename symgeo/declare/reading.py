@@ -11,8 +11,9 @@ import sympy as sp
 from symgeo.declare.quantity import Quantity
 from symgeo.errors import SymgeoError, TooLargeError
 from symgeo.geometry.declarations import Vector, free_symbols, substitute
-from symgeo.kernels.arrays import as_floats
+from symgeo.kernels.arrays import as_floats, shown
 from symgeo.kernels.layout import Arrangement
+from symgeo.kernels.tables import named_columns
 from symgeo.program.trees import measure
 
 MAX_COORDINATES = 256
@@ -42,7 +43,9 @@ def expression(value: Any, name: str) -> Any:
     except sp.SympifyError:
         expr = None
     if not isinstance(expr, sp.Expr) or expr.is_Matrix:
-        raise SymgeoError(f"{name} must be made of SymPy expressions or numbers, not {value!r}.")
+        raise SymgeoError(
+            f"{name} must be made of SymPy expressions or numbers, not {shown(value)}."
+        )
     if expr.args and expr.has(sp.Derivative, sp.Sum):
         expr = expr.replace(
             lambda part: isinstance(part, (sp.Derivative, sp.Sum)),
@@ -113,7 +116,7 @@ def coordinates(coords: Any) -> tuple[tuple[sp.Symbol, ...], Arrangement]:
         array = array.ravel()
     if not array.size or not all(isinstance(entry, sp.Symbol) for entry in array.flat):
         raise SymgeoError(
-            f"coords must be SymPy symbols, such as sp.symbols('x y'), not {coords!r}."
+            f"coords must be SymPy symbols, such as sp.symbols('x y'), not {shown(coords)}."
         )
     symbols = tuple(dict.fromkeys(array.flat))
     check_size(len(symbols))
@@ -132,8 +135,10 @@ def distinct_names(symbols: Iterable[sp.Symbol]) -> None:
         seen.add(symbol.name)
 
 
-def vector(value: Any, arrangement: Arrangement, name: str) -> Vector:
-    """A vector field, as its components or shaped like the manifold's tangent vectors."""
+def vector(value: Any, arrangement: Arrangement, name: str, axes: Any = ()) -> Vector:
+    """A vector field: its components, in order or by their `axes`, or shaped like a vector."""
+    if axes and None not in axes:
+        value = named_columns(value, [axis.name for axis in axes], name) or value
     array = expressions(value, name)
     if array.shape == arrangement.shape:
         first = [arrangement.entries.index(i) for i in range(arrangement.size)]
@@ -157,7 +162,7 @@ def find_symbol(key: Any, symbols: Iterable[sp.Symbol], kind: str) -> sp.Symbol:
 
 def mapping(value: Any, name: str) -> Mapping[Any, Any]:
     if value is not None and not isinstance(value, Mapping):
-        raise SymgeoError(f"{name} must be a dict from symbols to values, not {value!r}.")
+        raise SymgeoError(f"{name} must be a dict from symbols to values, not {shown(value)}.")
     return value or {}
 
 
@@ -167,11 +172,17 @@ def parameter_values(values: Any, symbols: Iterable[sp.Symbol]) -> Params:
         symbol = find_symbol(key, symbols, "parameter")
         number = as_floats(value, f"the parameter {symbol}")
         if number.ndim or not np.isfinite(number):
-            raise SymgeoError(f"the parameter {symbol} must be one finite number, not {value!r}.")
+            raise SymgeoError(
+                f"the parameter {symbol} must be one finite number, not {shown(value)}."
+            )
         if (symbol.is_positive and number <= 0) or (symbol.is_nonnegative and number < 0):
-            raise SymgeoError(f"the parameter {symbol} is declared positive, but is {value!r}.")
+            raise SymgeoError(
+                f"the parameter {symbol} is declared positive, but is {shown(value)}."
+            )
         if (symbol.is_negative and number >= 0) or (symbol.is_nonpositive and number > 0):
-            raise SymgeoError(f"the parameter {symbol} is declared negative, but is {value!r}.")
+            raise SymgeoError(
+                f"the parameter {symbol} is declared negative, but is {shown(value)}."
+            )
         found[symbol] = float(number)
     return found
 
@@ -212,7 +223,7 @@ def condition(domain: Any) -> Any:
     if domain is False or domain is sp.false:
         raise SymgeoError("the domain is empty.")
     if not isinstance(domain, sp.logic.boolalg.Boolean) or domain.is_Symbol:
-        raise SymgeoError(f"domain must be a SymPy condition, such as y > 0, not {domain!r}.")
+        raise SymgeoError(f"domain must be a SymPy condition, such as y > 0, not {shown(domain)}.")
     check_tree(domain, "domain")
     bounds = [
         b for b in domain.atoms(sp.Lt, sp.Le, sp.Gt, sp.Ge) if b.gts == sp.oo or b.lts == -sp.oo

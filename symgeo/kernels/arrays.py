@@ -9,6 +9,7 @@ import numbers
 import os
 import re
 import reprlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,22 @@ import sympy as sp
 
 from symgeo.backends.job import Array
 from symgeo.errors import SymgeoError, TooLargeError
+from symgeo.kernels.tables import named_columns
 
 # Rounding to three significant digits moves a number by at most this share of it.
 PRINTED = 5.001e-3
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlevel, _BRIEF.maxlist, _BRIEF.maxother, _BRIEF.maxstring = 2, 4, 80, 80
 _DURATIONS = (datetime.timedelta, np.timedelta64)
 _DATES = (datetime.date, np.datetime64, *_DURATIONS)
-_WRITTEN_DATE = re.compile(r"\s*\d{1,4}[-/]\d{1,2}\b")
+_WRITTEN_DATE = re.compile(r"\s*(\d{1,4})(?:[-/]|\.(?=\d{1,2}\.\d))(\d{1,2})\b")
+
+
+def shown(value: Any) -> str:
+    """A short form of any value, for a message."""
+    if getattr(value, "ndim", 0) and hasattr(value, "shape"):
+        return f"an array of shape {value.shape}"
+    return _BRIEF.repr(value)
 
 
 def as_floats(values: Any, name: str) -> Array:
@@ -37,11 +48,12 @@ def as_floats(values: Any, name: str) -> Array:
         return np.where(np.ma.getmaskarray(values), np.nan, array.astype(np.float64))
     if array.dtype.kind in "biuf":
         return array.astype(np.float64, copy=False)
-    floats = [_as_float(entry, name, array.shape, i) for i, entry in enumerate(array.flat)]
+    floats = [_as_float(entry, name, array, i) for i, entry in enumerate(array.flat)]
     return np.array(floats, dtype=np.float64).reshape(array.shape)
 
 
-def _as_float(entry: Any, name: str, shape: tuple[int, ...], index: int) -> float:
+def _as_float(entry: Any, name: str, array: Array, index: int) -> float:
+    shape, note = array.shape, ""
     if shape and (entry is None or type(entry).__name__ == "NAType"):
         return np.nan
     if not isinstance(entry, (str, bytes, complex, np.complexfloating, np.void, *_DATES)):
@@ -55,15 +67,31 @@ def _as_float(entry: Any, name: str, shape: tuple[int, ...], index: int) -> floa
     elif isinstance(entry, _DATES):
         line = f"(np.array({name}) - np.array({name}).min()) {days}"
     elif hasattr(entry, "to_timestamp") or (isinstance(entry, str) and _WRITTEN_DATE.match(entry)):
-        line = f"dates = pd.to_datetime(list(map(str, {name}))); (dates - dates.min()) {days}"
+        option, note = _order_of_dates(array)
+        line = f"dates = pd.to_datetime(list(map(str, {name})){option}); "
+        line += f"(dates - dates.min()) {days}"
     else:
         row = describe_row(name, shape[:1], index // math.prod(shape[1:]))
-        shown = reprlib.repr(entry.item() if isinstance(entry, np.generic) else entry)
+        value = reprlib.repr(entry.item() if isinstance(entry, np.generic) else entry)
         hint = " Pass its .end or its .points." if hasattr(entry, "end") else ""
-        raise SymgeoError(f"{name} must hold real numbers, but {row} has {shown}.{hint}")
+        raise SymgeoError(f"{name} must hold real numbers, but {row} has {value}.{hint}")
     raise SymgeoError(
-        f"{name} holds dates or durations, whose unit would be a guess. Convert them, for example "
-        f"to days: {line}"
+        f"{name} holds dates or durations, whose unit would be a guess. {note}Convert them, for "
+        f"example to days: {line}"
+    )
+
+
+def _order_of_dates(texts: Array) -> tuple[str, str]:
+    """The option that tells pandas the day from the month, and a note if nothing does."""
+    dates = [date for text in texts.flat if (date := _WRITTEN_DATE.match(str(text)))]
+    if all(len(date[1]) > 2 for date in dates):
+        return "", ""
+    day_first, month_first = (any(int(date[i]) > 12 for date in dates) for i in (1, 2))
+    if day_first != month_first:
+        return f", dayfirst={day_first}", ""
+    return ", dayfirst=DAY_FIRST", (
+        f"It is ambiguous whether {dates[0].string.strip()!r} has the day or the month first, so "
+        "set DAY_FIRST to True or False. "
     )
 
 
@@ -90,10 +118,24 @@ def _rotations_as_matrices(values: Any, shape: tuple[int, ...], name: str) -> An
     return [item.as_matrix() for item in values] if listed else values.as_matrix()
 
 
+def by_name(values: Any, names: Sequence[str], shape: tuple[int, ...], name: str) -> Any:
+    """A table with a column for each of `names` as an array (batch…, shape…), or else `values`."""
+    columns = named_columns(values, names, name) if names else None
+    if columns is None:
+        return values
+    floats = [as_floats(column, name) for column in columns]
+    try:
+        floats = list(np.broadcast_arrays(*floats))
+    except ValueError:
+        raise SymgeoError(f"{name} has columns of different lengths.") from None
+    return np.stack(floats, axis=-1).reshape(*floats[0].shape, *shape)
+
+
 def as_rows(
-    values: Any, shape: tuple[int, ...], name: str, finite: bool = True
+    values: Any, shape: tuple[int, ...], name: str, finite: bool = True, names: Sequence[str] = ()
 ) -> tuple[Array, tuple[int, ...]]:
     """A batch of finite arrays of `shape` as one row each, with the shape of the batch."""
+    values = by_name(values, names, shape, name)
     array = as_floats(_rotations_as_matrices(values, shape, name), name)
     if array.shape == (0,):
         array = array.reshape(0, *shape)
@@ -161,19 +203,19 @@ def count(value: Any, name: str, least: int = 1) -> int:
     if real and abs(value) >= 2**62:
         raise TooLargeError(f"{name} is far too large.")
     if not real or not float(value).is_integer() or value < least:
-        raise SymgeoError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        raise SymgeoError(f"{name} must be a whole number of at least {least}, not {shown(value)}.")
     return int(value)
 
 
 def flag(value: Any, name: str) -> bool:
     if not isinstance(value, (int, np.bool_)) or value not in (0, 1):
-        raise SymgeoError(f"{name} must be True or False, not {value!r}.")
+        raise SymgeoError(f"{name} must be True or False, not {shown(value)}.")
     return bool(value)
 
 
 def choice(value: Any, name: str, options: tuple[str, ...]) -> str:
     if not isinstance(value, str) or value not in options:
-        raise SymgeoError(f"{name} must be one of {options}, not {value!r}.")
+        raise SymgeoError(f"{name} must be one of {options}, not {shown(value)}.")
     return value
 
 

@@ -22,8 +22,10 @@ from symgeo.kernels.arrays import (
     as_floats,
     as_rows,
     broadcast,
+    by_name,
     check_near,
     describe_row,
+    shown,
     spread,
 )
 from symgeo.kernels.core import Core
@@ -251,9 +253,22 @@ class Kernels(Core):
         text = " and ".join(map(str, self.model.space.edges)) if self.has_edges else ""
         return text if len(text) < 200 else "where the declared inequalities hold"
 
+    @property
+    def declared(self) -> Kernels:
+        """The kernels whose coordinates users' arrays are laid out in."""
+        return self
+
+    def rows(self, points: Any, name: str, finite: bool = True) -> tuple[Array, Batch]:
+        """Users' points as they were given, one in each row. Tables are read by name."""
+        if type(points) is np.ndarray and not points.dtype.names:
+            return as_rows(points, self.point_shape, name, finite)
+        declared = self.declared
+        names = [declared.model.space.coords[i].name for i in declared.layout.points.entries]
+        return as_rows(points, self.point_shape, name, finite, names)
+
     def enter_ambient(self, points: Any, name: str) -> tuple[Array, Batch]:
         """As `enter`, without the checks of the domain and of the metric."""
-        rows, batch = as_rows(points, self.point_shape, name)
+        rows, batch = self.rows(points, name)
         given = self.layout.points.gather(rows)
         x = self._onto_groups(self.settle(given))
         if x is not given or self.layout.points.repeats:
@@ -294,8 +309,13 @@ class Kernels(Core):
 
     def _read_vectors(self, vectors: Any, name: str) -> tuple[Array, Batch]:
         """They are shaped like `M.log`'s results, or are flat components."""
-        array, arrangement = as_floats(vectors, name), self.layout.vectors
-        shape = arrangement.shape
+        arrangement, axes = self.layout.vectors, self.model.space.axes
+        shape, names = (
+            arrangement.shape,
+            [axes[i].name for i in arrangement.entries if axes[i] is not None],
+        )
+        names = names if len(names) == len(arrangement.entries) else []  # a group's have none
+        array = as_floats(by_name(vectors, names, shape, name), name)
         if array.shape[-len(shape) :] != shape and array.shape[-1:] == (self.components,):
             rows, batch = as_rows(array, (self.components,), name)
             return rows.T, batch
@@ -356,6 +376,6 @@ def kernels_of(
     kernels = getattr(process, "kernels", None)
     if not isinstance(kernels, Kernels) or not hasattr(process, "manifold"):
         raise SymgeoError(
-            f"expected a manifold or a process, such as sg.Sphere(2), not {process!r}."
+            f"expected a manifold or a process, such as sg.Sphere(2), not {shown(process)}."
         )
     return (kernels.regular if regular else kernels).using(backend, workers)
