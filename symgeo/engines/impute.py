@@ -10,7 +10,9 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers, generator
+from symgeo.engines.angles import require_radians
 from symgeo.engines.bridges import draw_in_blocks, plan_bridges
+from symgeo.engines.clock import read_times, rounding, snapped
 from symgeo.engines.density import require_noise
 from symgeo.engines.guiding.guides import Guides, on_grid
 from symgeo.engines.guiding.sampling import local_pairs
@@ -56,14 +58,21 @@ def impute(
         Imputed, whose `points` have shape (paths, at, point…).
     """
     kernels, random = kernels_of(X, backend, workers), generator(rng)
-    times = arrays.increasing(np.atleast_1d(arrays.as_floats(times, "times")), "times")
-    at = arrays.increasing(np.atleast_1d(arrays.as_floats(at, "at")), "at")
+    single = any(getattr(given, "dtype", None) == np.float32 for given in (times, at))
+    times = read_times(np.atleast_1d(arrays.as_floats(times, "times")), "times")
+    asked = arrays.increasing(np.atleast_1d(arrays.as_floats(at, "at")), "at")
+    slack = rounding(times, float(np.finfo(np.float32 if single else float).eps))
+    slack = max(slack, rounding(asked))
+    at, places = np.unique(snapped(asked, times, slack), return_inverse=True)
+    rows = arrays.as_rows(points, kernels.point_shape, "points")[0]
+    if len(rows) == len(times):
+        require_radians(kernels, rows, "points", np.diff(times))
     (seen, batch), paths = kernels.enter(points, "points"), arrays.count(paths, "paths")
     if len(batch) > 1 or seen.shape[1] != len(times):
         raise SymgeoError(f"there are {len(times)} times, but points has a batch of shape {batch}.")
     if at[0] < times[0]:
         raise SymgeoError(
-            f"at starts at {at[0]:g}, before the first observation at {times[0]:g}. The law there "
+            f"at starts at {at[0]}, before the first observation at {times[0]}. The law there "
             "depends on where the process began, so add that as an observation."
         )
     arrays.check_memory(3.0 * paths * len(at) * kernels.size, "Ask for fewer paths or times.")
@@ -82,7 +91,7 @@ def impute(
         grid, saved = time_grid(at[ahead] - times[-1], None, longest)
         starts = np.repeat(seen[:, -1:], paths, axis=1)
         drawn[..., ahead], exited = run_paths(stepper, starts, times[-1] + grid, saved, random)
-    return Imputed(X, at, kernels.leave(drawn), exited)
+    return Imputed(X, asked, kernels.leave(drawn[..., places]), exited)
 
 
 def _fill_gaps(

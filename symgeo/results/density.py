@@ -9,6 +9,7 @@ import numpy as np
 
 from symgeo import plots
 from symgeo.backends.job import Array
+from symgeo.results.digits import number
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -22,7 +23,9 @@ class Density:
 
     def __repr__(self) -> str:
         if np.ndim(self.value) == 0:
-            return f"Density(log p = {self.value:.5g} ± {self.error:.2g})"
+            return (
+                f"Density(log p = {number(self.value, max(self.error, 0.01))} ± {self.error:.2g})"
+            )
         worst = np.max(self.error, initial=0)
         return f"Density(log p of shape {self.value.shape}, with errors up to {worst:.2g})"
 

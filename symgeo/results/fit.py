@@ -15,6 +15,7 @@ from symgeo.errors import SymgeoError
 from symgeo.kernels.arrays import positive_number
 from symgeo.plots.residuals import plot_residuals
 from symgeo.results.by_parameter import ByParameter
+from symgeo.results.digits import number
 from symgeo.results.residual_check import ResidualCheck, check_residuals
 
 
@@ -102,9 +103,10 @@ class Fit:
             f"{'parameter':<{width}} {'estimate':>12} {'std. error':>11}   95% interval",
         ]
         for symbol, (low, high) in self.intervals().items():
+            error = self.stderr[symbol]
             lines.append(
-                f"{symbol.name:<{width}} {self.params[symbol]:>12.6g} "
-                f"{self.stderr[symbol]:>11.3g}   [{low:.5g}, {high:.5g}]"
+                f"{symbol.name:<{width}} {number(self.params[symbol], error, 6):>12} "
+                f"{error:>11.3g}   [{number(low, error)}, {number(high, error)}]"
             )
         value = f"log-likelihood {self.log_likelihood:.2f} ± {self.log_likelihood_error:.2f}"
         if self.method == "euler":
@@ -130,6 +132,6 @@ class Fit:
         return plot_residuals(self.residuals, self.check.autocorrelation, title, ax)
 
     def __repr__(self) -> str:
-        terms = [f"{s.name}={v:.5g} ± {self.stderr[s]:.2g}" for s, v in self.params.items()]
+        terms = [f"{s.name}={number(self.params[s], e)} ± {e:.2g}" for s, e in self.stderr.items()]
         terms += [f'method="{self.method}"', *["not converged"] * (not self.converged)]
         return f"Fit({', '.join(terms)})"

@@ -13,6 +13,7 @@ from symgeo.backends.job import Array
 from symgeo.errors import SymgeoError
 from symgeo.kernels.arrays import positive_number
 from symgeo.kernels.interface import kernels_of
+from symgeo.results import digits
 
 
 def hotelling(dim: int, freedom: float) -> Any:
@@ -23,17 +24,12 @@ def hotelling(dim: int, freedom: float) -> Any:
     return scipy.stats.f(dim, rest, scale=dim * freedom / rest)
 
 
-def _text(point: Array) -> str:
-    return np.array2string(point, precision=5, suppress_small=True, separator=", ").replace(
-        "\n", ""
-    )
-
-
 @dataclass(frozen=True, repr=False, eq=False)
 class DiffusionMean:
     """The estimated centre of a sample.
 
     Attributes:
+        size: The number of points. With weights that are not counts, it is (Σw)² / Σw².
         mean: The estimate.
         t: The time, as given or as estimated.
         frame: Orthonormal tangent vectors at the mean, one in each row.
@@ -94,23 +90,31 @@ class DiffusionMean:
         law = hotelling(len(self.frame), self.degrees_of_freedom)
         return Region(self, float(level), float(law.ppf(level)) if self.converged else np.inf)
 
+    def _text(self, point: Array) -> str:
+        frame = self.frame.reshape(len(self.frame), -1)
+        errors = np.sqrt(np.abs(np.einsum("ai,ab,bi->i", frame, self.covariance, frame)))
+        if errors.size != point.size:  # a group, whose vectors are not shaped like its points
+            errors = np.full(point.size, errors.max())
+        return digits.point(point, errors.reshape(point.shape))
+
     def __repr__(self) -> str:
         doubt = "" if self.converged else ", not determined"
-        return f"DiffusionMean({_text(self.mean)} ± {self.stderr:.3g}, t = {self.t:.4g}{doubt})"
+        mean = f"{self._text(self.mean)} ± {self.stderr:.3g}"
+        return f"DiffusionMean({mean}, t = {self.t:.4g}{doubt})"
 
     def summary(self) -> str:
         """The estimates with their errors, as text."""
         time = f"± {self.t_stderr:.3g}" if self.t_stderr else "(given)"
         lines = [
             f"Diffusion mean of {self.size:g} points",
-            f"  mean            {_text(self.mean)}",
+            f"  mean            {self._text(self.mean)}",
             f"  standard error  {self.stderr:.4g} (sandwich), {self.model_stderr:.4g} (model)",
             f"  95% region      {self.region().describe()}",
             f"  t               {self.t:.5g} {time}",
             f"  log-likelihood  {self.log_likelihood:.2f} ± {self.log_likelihood_error:.2g}",
         ]
         for mode, value in zip(self.modes[1:], self.mode_log_likelihoods[1:], strict=True):
-            lines.append(f"  other mode      {_text(mode)}, log-likelihood {value:.2f}")
+            lines.append(f"  other mode      {self._text(mode)}, log-likelihood {value:.2f}")
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 
     def plot(self, ax: Any = None) -> Any:
@@ -158,7 +162,8 @@ class Region:
         return f"semi-axes from {self.semi_axes[0]:.3g} to {self.semi_axes[-1]:.3g}"
 
     def __repr__(self) -> str:
-        return f"Region({self.level:.4g} about {_text(self.centre.mean)}, {self.describe()})"
+        mean = self.centre._text(self.centre.mean)
+        return f"Region({self.level:.4g} about {mean}, {self.describe()})"
 
     def plot(self, ax: Any = None) -> Any:
         """The data, the mean and the region's boundary."""

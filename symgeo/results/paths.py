@@ -36,7 +36,7 @@ class Trajectories:
         shape = self.points.shape[: -1 - len(self.process.point_shape)]
         return (
             f"{type(self).__name__}({' × '.join(map(str, shape))} paths at {len(self.times)} "
-            f"times up to t = {self.times[-1]:g}{self._describe()})"
+            f"times up to t = {self.times[-1]:.12g}{self._describe()})"
         )
 
 

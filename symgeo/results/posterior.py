@@ -12,6 +12,7 @@ from symgeo import plots
 from symgeo.backends.job import Array
 from symgeo.errors import AccuracyWarning, SymgeoError
 from symgeo.results.by_parameter import ByParameter
+from symgeo.results.digits import number
 
 _WORST_RHAT = 1.1
 
@@ -66,7 +67,7 @@ class Posterior:
         chains, draws = next(iter(self.draws.values())).shape[:2]
         return (
             f"Posterior({', '.join(self.draws)}: {chains} chains × {draws} draws, "
-            f"ESS ≥ {min(self.ess.values()):.0f}, R-hat ≤ {max(self.rhat.values()):.3f})"
+            f"ESS >= {min(self.ess.values()):.0f}, R-hat <= {max(self.rhat.values()):.3f})"
         )
 
     def _continuous(self) -> dict[str, Array]:
@@ -88,7 +89,7 @@ class Posterior:
                 series = values[(..., *index)].ravel()
                 numbers = series.mean(), series.std(), *np.quantile(series, [0.025, 0.975])
                 label = f"{name}{list(index) if index else ''}"
-                cells = "".join(f"{number:12.5g}" for number in numbers)
+                cells = "".join(f" {number(each, series.std()):>11}" for each in numbers)
                 lines.append(f"{label:14}{cells}{self.ess[name]:8.0f}{self.rhat[name]:8.3f}")
         return "\n".join([*lines, f"{self.acceptance:.0%} of the proposals were accepted."])
 
@@ -97,9 +98,9 @@ class Posterior:
         return plots.traces(self._continuous(), ax)
 
     def to_arviz(self) -> Any:
-        """The draws as ArviZ's data tree."""
+        """The draws as ArviZ's data tree. Angles are taken on the side of their centre."""
         try:
             import arviz_base
         except ImportError:
             raise SymgeoError('to_arviz needs the extra: pip install ".[arviz]".') from None
-        return arviz_base.from_dict({"posterior": dict(self.draws)})
+        return arviz_base.from_dict({"posterior": dict(self._continuous())})

@@ -39,7 +39,7 @@ class Expansion:
     error: float
     gradient: Array
     information: Array
-    score_products: Array
+    scores: Array  # each point's gradient, in a column
 
     def stepped(
         self, geometry: Kernels, x: Array, t: float, step: Array, total: float
@@ -49,13 +49,13 @@ class Expansion:
         carried = geometry("whitening")(x=x[:, 0], v=self.frame).white_tangent
         left, _, right = np.linalg.svd(carried, full_matrices=False)
         units = self.units * np.where(np.arange(len(step)) < dim, np.sqrt(t / self.t), 1)
-        products = self.score_products - np.outer(self.gradient, self.gradient) / total
+        scores = self.scores - self.gradient[:, None] / total
         # A longer time weakens the pull on the centre, and that pull is now zero.
         information[dim:, :dim] -= self.gradient[:dim]
         information[:dim, dim:] = information[dim:, :dim].T
         value = self.value + float(step @ self.gradient) / 2
         return Expansion(
-            x, t, left @ right, units, value, self.error, 0 * step, information, products
+            x, t, left @ right, units, value, self.error, 0 * step, information, scores
         )
 
 
@@ -178,6 +178,4 @@ class Likelihood:
         information[:dim, dim:] = information[dim:, :dim].T
         gradient[dim:] -= np.diag(information)[dim:] * self._width**2 / 5
         value, error = float(totals[0]), float(np.linalg.norm(self._bridges.error * weights))
-        return Expansion(
-            x, t, frame, units, value, error, gradient, information, (scores * weights) @ scores.T
-        )
+        return Expansion(x, t, frame, units, value, error, gradient, information, scores)

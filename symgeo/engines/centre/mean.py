@@ -17,7 +17,7 @@ from symgeo.engines.density import log_densities, require_noise
 from symgeo.errors import AccuracyWarning, SymgeoError
 from symgeo.kernels import arrays
 from symgeo.kernels.interface import Kernels, kernels_of
-from symgeo.results.mean import DiffusionMean
+from symgeo.results.mean import DiffusionMean, hotelling
 
 METHODS = ("auto", "exp-ascent", "projected-ascent")
 
@@ -46,7 +46,8 @@ def diffusion_mean(
         X: A process, or a manifold for its Brownian motion.
         data: Points, with shape (n, point…).
         t: The time, or None to estimate it.
-        weights: How many times each point was observed.
+        weights: Whole numbers say how many times each point was observed. Others, such as
+            1 / variance, say how much each matters, and only their ratios count.
         start: A point to climb from. "auto" tries it beside its own guesses.
         method: "auto" is Newton's method from several starts. "exp-ascent" and
             "projected-ascent" are Corstanje's Algorithms 3 and 4.
@@ -63,7 +64,7 @@ def diffusion_mean(
     sample, known = read_data(kernels, data, weights, t, "diffusion_mean")
     step_size = None if step_size is None else arrays.positive_number(step_size, "step_size")
     summits = find_summits(
-        kernels, sample, known, random, _read_start(kernels, start), method, step_size
+        kernels, sample.effective(), known, random, _read_start(kernels, start), method, step_size
     )
     result = _report(X, kernels, sample, summits, random)
     for note in result.notes:
@@ -89,12 +90,21 @@ def _read_start(kernels: Kernels, start: Any) -> Array | None:
     return x
 
 
+def _has_two_points(kernels: Kernels, sample: Sample) -> bool:
+    """Whether some point differs from the first by more than rounding."""
+    first = sample.points[:, :1]
+    others = kernels.nearest_images(sample.points, np.broadcast_to(first, sample.points.shape))
+    # Equations pass the rounding of one coordinate on to the others.
+    sizes = np.abs(first).max() if kernels.has_equations else np.abs(first)
+    return bool((np.abs(others - first) > 1e-15 * sizes).any())
+
+
 def first_guesses(kernels: Kernels, sample: Sample, known: float | None) -> tuple[Array, Array]:
     """Centres to climb from, as columns, and a time for each."""
     x, squares = rough_centres(kernels.brownian(), sample, apart=0.4)
     rivals = np.flatnonzero(squares <= _WORST_SPREAD * squares[0])[:_MOST_MODES]
     x, squares = x[:, rivals], squares[rivals]
-    if known is None and not squares[0] > 1e-26 * (1 + np.abs(x).max()) ** 2:
+    if known is None and not (squares[0] > 0 and _has_two_points(kernels, sample)):
         raise SymgeoError(
             "there are too few points to estimate t: it takes two distinct ones. Pass t."
         )
@@ -154,28 +164,40 @@ def model_covariance(at: Expansion) -> Array:
 def _report(
     X: Any, kernels: Kernels, sample: Sample, summits: list[Summit], rng: np.random.Generator
 ) -> DiffusionMean:
-    best, geometry, dim, total = summits[0], kernels.brownian(), kernels.dim, sample.total
-    at, notes = best.expansion, []
-    model = model_covariance(at)
-    products = at.score_products / np.outer(at.units, at.units)
-    covariance = (model @ products @ model)[:dim, :dim] * (
-        total / (total - 1) if total > dim else 1
+    best, geometry, dim = summits[0], kernels.brownian(), kernels.dim
+    weights = sample.effective().weights
+    at, notes, total = best.expansion, [], float(weights.sum())
+    model, given = model_covariance(at), sample.total / total
+    # A point pulls the centre towards itself, which hides that share of its own scatter (HC2).
+    scatters = (
+        weights / (1 - 1 / max(total, 2))
+        if sample.counted
+        else weights**2 / np.maximum(1 - weights / total, 1e-9)
     )
+    influences = model[:dim] @ (at.scores / at.units[:, None])
+    covariance = (influences * scatters) @ influences.T
     spreads = np.linalg.eigvalsh(covariance)
-    few = total <= dim or len(sample.weights) <= dim or not spreads[-1] > 1e-12 * model[0, 0]
+    few = total < dim + 0.999 or len(weights) <= dim or not spreads[-1] > 1e-12 * model[0, 0]
     if few:
         covariance = model[:dim, :dim]
         notes.append(
             f"there are too few distinct points for a sandwich covariance in dimension {dim}, so "
-            "the model's own is reported. Weights count as frequencies."
+            "the model's own is reported."
+            + ("" if sample.counted else f" With these weights they count as {total:.3g}.")
         )
     determined = best.converged and not _is_diffuse(
-        kernels, at, total, 0.0 if few else spreads[-1], rng
+        kernels, at, weights, 0.0 if few else spreads[-1], rng
     )
     if not determined:
         notes.append(
             "the data do not determine a centre: the likelihood is nearly flat, as it is for a "
             "uniform sample or as t runs to infinity."
+        )
+    freedom = np.inf if few else total - 1
+    if determined and _wraps_round(geometry, at, covariance * hotelling(dim, freedom).ppf(0.95)):
+        notes.append(
+            f"the 95% region goes right round the manifold: {total:.3g} points are too few to "
+            "locate their centre."
         )
     frame = geometry("whitening")(x=at.x[:, 0], v=at.frame).plain
     modes = np.concatenate([summit.expansion.x for summit in summits], axis=1)
@@ -185,27 +207,40 @@ def _report(
         size=total,
         mean=geometry.leave(at.x, ()),
         t=at.t,
-        log_likelihood=at.value,
-        log_likelihood_error=at.error,
+        log_likelihood=given * at.value,
+        log_likelihood_error=given * at.error,
         converged=determined,
         frame=geometry.leave_vectors(frame, np.repeat(at.x, dim, axis=1), (dim,)),
         covariance=covariance,
         model_covariance=model[:dim, :dim],
         t_stderr=at.t * float(np.sqrt(model[dim:, dim:].sum())),
-        degrees_of_freedom=np.inf if few else total - 1,
+        degrees_of_freedom=freedom,
         trace=geometry.leave(best.trace),
         t_trace=best.times,
         modes=geometry.leave(modes),
-        mode_log_likelihoods=np.array([summit.expansion.value for summit in summits]),
+        mode_log_likelihoods=given * np.array([summit.expansion.value for summit in summits]),
         notes=tuple(notes),
     )
 
 
+def _wraps_round(geometry: Kernels, at: Expansion, ellipsoid: Array) -> bool:
+    """Whether one of its semi-axes is longer than half a period, or half a turn of a geodesic."""
+    squares, axes = np.linalg.eigh(ellipsoid)
+    lengths, (indices, periods, _) = np.sqrt(np.maximum(squares, 0)), geometry.periods
+    directions = at.frame @ axes
+    plain = geometry("whitening")(x=at.x[:, 0], v=directions * lengths).plain
+    moves = geometry("whitening")(x=at.x[:, 0], v=plain).velocity[indices]
+    curvature = geometry("roughness")(x=at.x[:, 0], w=directions).focusing / max(
+        geometry.dim - 1, 1
+    )
+    return bool((np.abs(moves) > periods / 2).any() or (curvature * squares > np.pi**2).any())
+
+
 def _is_diffuse(
-    kernels: Kernels, at: Expansion, total: float, widest: float, rng: np.random.Generator
+    kernels: Kernels, at: Expansion, weights: Array, widest: float, rng: np.random.Generator
 ) -> bool:
     """Whether the sample could well be uniform, or leaves its centre free along some direction."""
-    dim, variance = kernels.dim, noise_rate(kernels, at.x) * at.t
+    dim, variance, total = kernels.dim, noise_rate(kernels, at.x) * at.t, weights.sum()
     if len(at.units) > dim:
         # Near uniformity one eigenfunction is left, and this is the likelihood ratio statistic
         # against the uniform law. For a concentrated sample it is n·dim / 2.
@@ -220,5 +255,5 @@ def _is_diffuse(
         if statistic < threshold:
             return True
     # The sandwich's width, against that of a sample of this spread in flat space.
-    scatter = np.trace(at.score_products[:dim, :dim]) / total * (variance / at.units[0]) ** 2
+    scatter = (at.scores[:dim] ** 2 @ weights).sum() / total * (variance / at.units[0]) ** 2
     return bool(widest * min(total / 8, 6) > scatter)

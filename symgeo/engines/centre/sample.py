@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgeo.backends.job import Array
+from symgeo.engines.angles import require_radians
 from symgeo.errors import SymgeoError
 from symgeo.kernels import arrays
 from symgeo.kernels.interface import Kernels
@@ -23,6 +24,18 @@ class Sample(NamedTuple):
     def total(self) -> float:
         return float(self.weights.sum())
 
+    @property
+    def counted(self) -> bool:
+        """Whether the weights are frequencies. Others only say how much each point matters."""
+        return bool(np.allclose(self.weights, np.round(self.weights), rtol=1e-9, atol=0))
+
+    def effective(self) -> Sample:
+        """With weights that add up to the number of observations: Kish's, unless they count."""
+        if self.counted:
+            return self
+        shares = self.weights / self.total
+        return Sample(self.points, shares / (shares @ shares))
+
     def thinned(self, most: int) -> Sample:
         """At most `most` points that stand for the sample, whatever order it is in."""
         if len(self.weights) <= most:
@@ -35,6 +48,7 @@ class Sample(NamedTuple):
 
 def read_samples(kernels: Kernels, data: Any, weights: Any) -> tuple[list[Sample], tuple[int, ...]]:
     """Samples along the last axis before a point's own, and the shape of the axes that lead."""
+    require_radians(kernels, arrays.as_rows(data, kernels.point_shape, "data")[0], "data")
     points, shape = kernels.enter(data, "data")
     counts = np.ones(shape) if weights is None else arrays.as_floats(weights, "weights")
     counts = counts[..., 0] if counts.shape == (*shape, 1) else counts
@@ -43,7 +57,7 @@ def read_samples(kernels: Kernels, data: Any, weights: Any) -> tuple[list[Sample
     good = np.isfinite(counts) & (counts >= 0)
     if not good.all():
         row = arrays.describe_row("weights", counts.shape, int(good.argmin()))
-        raise SymgeoError(f"{row} is negative or not finite. Weights are frequencies.")
+        raise SymgeoError(f"{row} is negative or not finite.")
     whole = arrays.broadcast(data=shape, weights=counts.shape)
     batch, size = whole[:-1], math.prod(whole[-1:])
     counts = np.broadcast_to(counts, whole).reshape(math.prod(batch), size)
@@ -127,7 +141,7 @@ def distinct(geometry: Kernels, x: Array, cost: Array, radius: float) -> list[in
         return [0]
     first, second = np.repeat(x, count, axis=1), np.tile(x, count)
     found = geometry("short_log")(x=first, y=nearest_image(geometry, first, second)[0])
-    close = (found.squared <= radius**2 + 1e-28).reshape(count, count)
+    close = (found.squared <= radius**2).reshape(count, count)
     for index in np.argsort(cost):
         if not close[index, kept].any():
             kept.append(int(index))

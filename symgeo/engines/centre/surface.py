@@ -48,7 +48,7 @@ def likelihood_surface(
             a surface. Elsewhere, or where t is too short for eigenfunctions to serve so many
             pairs, it spans four standard errors each way from the diffusion mean, in the plane
             that the data determine least.
-        weights: How many times each point was observed.
+        weights: The factor wᵢ on each point.
         tol: The error to allow in each log density.
         rng: A seed or a generator.
         backend: "auto", "numpy", "numba" or "cuda".
@@ -107,7 +107,10 @@ def _table(
 def _near_the_mean(
     X: Any, kernels: Kernels, sample: Sample, t: float, tol: float, rng: np.random.Generator
 ) -> LikelihoodSurface:
-    at, geometry = find_summits(kernels, sample, t, rng)[0].expansion, kernels.brownian()
+    at, geometry = (
+        find_summits(kernels, sample.effective(), t, rng)[0].expansion,
+        kernels.brownian(),
+    )
     variances, axes = np.linalg.eigh(model_covariance(at))
     widths = np.minimum(
         _LOCAL_ERRORS * np.sqrt(variances[-2:]), 3 * np.sqrt(noise_rate(kernels, at.x) * t)

@@ -10,6 +10,8 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import split
+from symgeo.engines.angles import require_radians
+from symgeo.engines.clock import read_times
 from symgeo.errors import SymgeoError
 from symgeo.kernels import arrays
 from symgeo.kernels.interface import Kernels
@@ -69,6 +71,9 @@ def read_paths(kernels: Kernels, times: Any, points: Any) -> Observations:
         clock, rows = (np.concatenate([path[part] for path in series]) for part in (0, 1))
         before = np.delete(np.arange(len(clock)), np.cumsum(lengths) - 1)
         after = before + 1
+    gaps = np.full(len(clock) - 1, np.nan)
+    gaps[before if len(series) > 1 else slice(None)] = clock[after] - clock[before]
+    require_radians(kernels, rows, "points", gaps)
     rows = rows.reshape(len(rows), *kernels.point_shape)
     columns, blocks = np.empty((kernels.size, len(rows))), split(len(rows), BLOCK)
     try:
@@ -119,7 +124,7 @@ def _series(kernels: Kernels, times: Any, points: Any) -> list[tuple[Array, Arra
 def _on_common_times(
     kernels: Kernels, times: Any, points: Any, clock: str, name: str
 ) -> list[tuple[Array, Array, str]]:
-    times = arrays.increasing(times, clock)
+    times = read_times(times, clock)
     rows, batch = arrays.as_rows(points, kernels.point_shape, name)
     length = batch[-1] if batch else 1
     if length != len(times) or not len(rows):
