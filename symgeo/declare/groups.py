@@ -60,6 +60,7 @@ class MatrixGroup(Manifold):
         check_dimension(len(entries))
         order, matrices = entries.shape[1], as_floats(entries, "basis")
         symbols = matrix_symbols("X", order, order)
+        matrices = matrices / (np.abs(matrices).max(axis=(1, 2), keepdims=True) + 1e-300)
         _check_algebra(matrices)
         membership, rotation = _membership(matrices, symbols)
         space = Space(

@@ -20,14 +20,20 @@ def locate(kernels: Kernels, embedding: Any, ambient_points: Any) -> Array:
     rows, batch = as_rows(ambient_points, (len(embedding),), "ambient_points")
     seeds = _seeds(kernels, embedding)
     tree = scipy.spatial.KDTree(kernels.evaluate(embedding, seeds).T)
+    # Distances count against the surface's own size, wherever it lies.
+    images = kernels.evaluate(embedding, kernels.samples)
+    centre = np.median(images, axis=1)
+    unit = np.median(np.linalg.norm(images.T - centre, axis=1))
+    centre *= np.abs(centre) > 100 * unit
     best, miss = np.zeros((kernels.size, len(rows))), np.full(len(rows), np.inf)
     for rank in range(_TRIES):
-        lanes = np.flatnonzero(miss > 1e-9 * np.linalg.norm(rows, axis=1))
+        lanes = np.flatnonzero(miss > 1e-9 * np.linalg.norm(rows - centre, axis=1))
         nearest = tree.query(rows[lanes], [1 + rank**2])[1][:, 0]
         x, found = _descend(kernels, embedding, seeds[:, nearest], rows[lanes].T)
         better = found < miss[lanes]
         best[:, lanes[better]], miss[lanes[better]] = x[:, better], found[better]
-    check_near(rows, kernels.evaluate(embedding, best).T - rows, batch, "ambient_points")
+    nearest = kernels.evaluate(embedding, best).T
+    check_near(rows, rows, nearest, (centre, unit), batch, "ambient_points")
     return kernels.leave(best, batch)
 
 
@@ -41,7 +47,7 @@ def _seeds(kernels: Kernels, embedding: Any) -> Array:
 
 
 def _descend(kernels: Kernels, embedding: Any, x: Array, target: Array) -> tuple[Array, Array]:
-    size = kernels.size
+    size, unit = kernels.size, min(kernels.units.unit)
     gap = target - kernels.evaluate(embedding, x)
     damping, lanes = np.ones(x.shape[1]), np.arange(x.shape[1])
     for _ in range(_ITERATIONS):
@@ -58,5 +64,5 @@ def _descend(kernels: Kernels, embedding: Any, x: Array, target: Array) -> tuple
         good = ((left**2).sum(axis=0) < (gap[:, lanes] ** 2).sum(axis=0)) & kernels.is_valid(trial)
         x[:, lanes[good]], gap[:, lanes[good]] = trial[:, good], left[:, good]
         damping[lanes] = np.where(good, np.minimum(2 * damping[lanes], 1), damping[lanes] / 4)
-        lanes = lanes[np.abs(step).max(axis=0) > 1e-13 * (1 + np.abs(trial).max(axis=0))]
+        lanes = lanes[np.abs(step).max(axis=0) > 1e-13 * (unit + np.abs(trial).max(axis=0))]
     return x, np.linalg.norm(gap, axis=0)

@@ -61,15 +61,22 @@ class GroupFrame(Frame):
         self.components, self._order, _ = basis.shape
         self.size = self._order**2
         self._basis = basis.reshape(self.components, -1)
-        self._dual = _tidy(np.linalg.pinv(self._basis).T)
         self._left = side == "left"
         self._orthogonal = bool(np.all(basis == -basis.transpose(0, 2, 1)))
+        # Entries that no product of the basis reaches stay zero, as above a triangle.
+        linked = basis.any(axis=0) + np.eye(self._order)
+        self._used = np.linalg.matrix_power(linked, self._order) > 0
+        # The basis may mix any units, so it is brought to order one, by exact powers of two.
+        sizes = 2.0 ** np.round(np.log2(np.abs(self._basis).max(axis=1)))
+        basis = basis / sizes[:, None, None]
+        dual = _tidy(np.linalg.pinv(basis.reshape(self.components, -1)).T)
         products = np.einsum("iab,jbc->ijac", basis, basis).reshape(*basis.shape[:1] * 2, -1)
-        brackets = (products - products.transpose(1, 0, 2)) @ self._dual.T
-        self._structure = _tidy(brackets if self._left else -brackets)
+        brackets = _tidy((products - products.transpose(1, 0, 2)) @ dual.T)
+        brackets *= sizes[:, None, None] * sizes[:, None] / sizes
+        self._dual, self._structure = dual / sizes[:, None], brackets if self._left else -brackets
 
     def _square(self, flat: Tensor) -> Tensor:
-        return flat.reshape(self._order, self._order)
+        return np.where(self._used, flat.reshape(self._order, self._order), 0.0)
 
     def _apply(self, x: Tensor, matrix: Tensor) -> Tensor:
         return (self._square(x) @ matrix if self._left else matrix @ self._square(x)).ravel()

@@ -163,15 +163,22 @@ def as_rows(
 
 
 @np.errstate(all="ignore")
-def check_near(rows: Array, change: Array, batch: tuple[int, ...], name: str) -> None:
-    """Refuse the rows that need a larger `change` to reach the manifold than printed data do."""
-    miss, size = (np.sqrt(np.einsum("ij,ij->i", a, a)) for a in (change, rows))
+def check_near(
+    rows: Array, given: Array, nearest: Array, units: Any, batch: tuple[int, ...], name: str
+) -> None:
+    """Refuse the `rows` that lie further from the manifold than printed data do.
+
+    `given` and `nearest` hold each point and its projection. `units` are their origins and units.
+    """
+    change, centred = (nearest - given) / units[1], (given - units[0]) / units[1]
+    miss, size = (np.sqrt(np.einsum("ij,ij->i", a, a)) for a in (change, centred))
     if (size > 2).any():
         # A large entry that needs no change, such as a translation, excuses little in the others.
-        moved = np.linalg.norm(rows * (np.abs(change) > 1e-6 * miss[:, None]), axis=1)
+        moved = np.linalg.norm(centred * (np.abs(change) > 1e-6 * miss[:, None]), axis=1)
         size = np.minimum(size, moved + np.maximum(2, 1e-3 * size))
     near = np.isfinite(miss) & (miss <= PRINTED * size + 1e-12)
     if not near.all():
+        miss = np.linalg.norm(nearest - given, axis=1)
         lane = int(near.argmin())
         by = f" by {miss[lane]:.3g}" if np.isfinite(miss[lane]) else ""
         raise SymgeoError(
@@ -179,6 +186,27 @@ def check_near(rows: Array, change: Array, batch: tuple[int, ...], name: str) ->
             "which is more than rounding explains. Check its units, its signs and the order of "
             "its columns, or move it onto the manifold first."
         )
+
+
+def check_symmetric(rows: Array, entries: Sequence[int], batch: tuple[int, ...], name: str) -> None:
+    """Refuse the rows in which the two copies of an entry differ by more than rounding.
+
+    An entry of a matrix is measured against the diagonal of its row and column, whose unit it has.
+    """
+    for second, first in enumerate(map(entries.index, entries)):
+        if first == second or np.array_equal(rows[:, first], rows[:, second]):
+            continue
+        single = [i for i, entry in enumerate(entries) if entries.count(entry) == 1]
+        before = max((i for i in single if i < first), default=first)
+        after = min((i for i in single if i > second), default=second)
+        size = np.abs(rows[:, first]) + np.sqrt(np.abs(rows[:, before] * rows[:, after]))
+        near = np.abs(rows[:, first] - rows[:, second]) <= 2 * PRINTED * size
+        if not near.all():
+            lane = int(near.argmin())
+            raise SymgeoError(
+                f"{describe_row(name, batch, lane)}, {rows[lane].tolist()}, is off the manifold: "
+                "the matrix is not symmetric. Check the order of its entries."
+            )
 
 
 def positive(values: Any, name: str) -> Array:

@@ -50,6 +50,7 @@ def _miss(x: Array, targets: Array) -> Array:
 @np.errstate(all="ignore")
 def onto_group(basis: Array, targets: Array) -> Array:
     """Walk from the identity towards each of `targets`, and return where the walks come to rest."""
+    basis = basis / np.abs(basis).max(axis=(1, 2), keepdims=True)
     dual = np.linalg.pinv(basis.reshape(len(basis), -1))
 
     def by_ratio(x: Array, goals: Array) -> Array:
@@ -66,7 +67,7 @@ def onto_group(basis: Array, targets: Array) -> Array:
         start = np.tensordot(rng.standard_normal(len(basis)), basis, 1) * min(restart, 1)
         active = np.flatnonzero(miss > PRINTED * size)
         goals = targets[active]
-        x = np.tile(_exponentials(start[None] / np.abs(basis).max()), (len(active), 1, 1))
+        x = np.tile(_exponentials(start[None]), (len(active), 1, 1))
         x = _walk(basis, x, goals, by_ratio)
         # The ratio finds its way from afar, but magnifies the rounding of a stretched matrix.
         off = _miss(x, goals) > 1e-13 * size[active]

@@ -16,7 +16,8 @@ from symgeo.backends.executable import Executable
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers
 from symgeo.errors import SymgeoError, TooLargeError
-from symgeo.geometry.declarations import Model, Vector
+from symgeo.geometry.declarations import Model, Vector, substitute
+from symgeo.geometry.units import Units, natural_units, rescale_field, rescale_model, rescale_space
 from symgeo.kernels.arrays import (
     PRINTED,
     as_floats,
@@ -24,6 +25,7 @@ from symgeo.kernels.arrays import (
     broadcast,
     by_name,
     check_near,
+    check_symmetric,
     describe_row,
     shown,
     spread,
@@ -71,13 +73,38 @@ class Kernels(Core):
         return Kernels(model, self.layout, list(self.params))
 
     @property
-    def regular(self) -> Kernels:
-        """The same process in coordinates without poles, and only where its noise has a value."""
-        from symgeo.kernels.lifted import lift  # a subclass, which this module must not load first
+    def units(self) -> Units:
+        """The origin and the unit in which each coordinate is of order one."""
+        values = tuple(zip(self.model.params, self.params.tolist(), strict=True))
+        return self._fact("units", lambda k: natural_units(k.model.space, values, k.layout.periods))
+
+    @property
+    def rescaled(self) -> Kernels:
+        """The same process in its natural `units`. A level set is only moved, to keep its shape."""
 
         def find(kernels: Kernels) -> Kernels | None:
-            bounded = kernels._where_noise_exists()
-            return lift(bounded or kernels) or bounded
+            space, (origin, unit) = kernels.model.space, kernels.units
+            rigid = [bool(part.equations) for part in space.parts for _ in part.coords]
+            units = Units(origin, tuple(np.where(rigid, 1.0, unit).tolist()))
+            if units.trivial or kernels.layout.source:
+                return None
+            layout = kernels.layout.rescaled(space, units)
+            return Kernels(rescale_model(kernels.model, units), layout, list(kernels.params))
+
+        return self._fact("rescaled", find) or self
+
+    @property
+    def regular(self) -> Kernels:
+        """The same process in well-conditioned coordinates, and where its noise has a value."""
+        # These hold subclasses, which this module must not load first.
+        from symgeo.kernels.cones import factor_cones
+        from symgeo.kernels.lifted import lift
+
+        def find(kernels: Kernels) -> Kernels | None:
+            rescaled = kernels.rescaled.using("numpy", 1)
+            bounded = rescaled._where_noise_exists() or rescaled
+            found = factor_cones(bounded) or lift(bounded) or bounded
+            return None if found.model is kernels.model else found
 
         return self._fact("regular", find) or self
 
@@ -96,7 +123,14 @@ class Kernels(Core):
     @property
     def samples(self) -> Array:
         """Some points of the manifold."""
-        return self._fact("samples", lambda k: find_points(k.model.space, k.model.params, k.params))
+        return self._fact("samples", Kernels._find_samples)
+
+    def _find_samples(self) -> Array:
+        space, units = self.model.space, self.units
+        if units.trivial:
+            return find_points(space, self.model.params, self.params)
+        found = find_points(rescale_space(space, units), self.model.params, self.params)
+        return (found.T * units.unit + units.origin).T
 
     @property
     def speed(self) -> float:
@@ -250,7 +284,7 @@ class Kernels(Core):
         return x, batch
 
     def describe_domain(self) -> str:
-        text = " and ".join(map(str, self.model.space.edges)) if self.has_edges else ""
+        text = " and ".join(map(str, (self.layout.source or self.model.space).edges))
         return text if len(text) < 200 else "where the declared inequalities hold"
 
     @property
@@ -271,9 +305,10 @@ class Kernels(Core):
         rows, batch = self.rows(points, name)
         given = self.layout.points.gather(rows)
         x = self._onto_groups(self.settle(given))
-        if x is not given or self.layout.points.repeats:
-            change = self.layout.points.scatter(x).reshape(rows.shape) - rows
-            check_near(rows, change, batch, name)
+        if self.layout.points.repeats:
+            check_symmetric(rows, self.layout.points.entries, batch, name)
+        if x is not given:
+            check_near(rows, given.T, x.T, self.units, batch, name)
         return self.wrap(x.copy() if x is given else x), batch
 
     def _onto_groups(self, x: Array) -> Array:
@@ -318,7 +353,7 @@ class Kernels(Core):
         array = as_floats(by_name(vectors, names, shape, name), name)
         if array.shape[-len(shape) :] != shape and array.shape[-1:] == (self.components,):
             rows, batch = as_rows(array, (self.components,), name)
-            return rows.T, batch
+            return replace(arrangement, entries=tuple(range(self.components))).gather(rows), batch
         rows, batch = as_rows(array, shape, name)
         v = arrangement.gather(rows)
         if arrangement.repeats and not np.allclose(
@@ -346,11 +381,13 @@ class Kernels(Core):
 
     def enter_function(self, expr: Any) -> Any:
         """A SymPy function of the declared coordinates, in those of `model`."""
-        return expr
+        source, units = self.layout.source, self.layout.points.units
+        return substitute(expr, units.change(source.coords)) if source and units else expr
 
     def enter_field(self, field: Vector) -> Vector:
         """A SymPy vector field in the declared coordinates, in those of `model`."""
-        return field
+        source, units = self.layout.source, self.layout.points.units
+        return rescale_field(field, source, units) if source and units else field
 
     def tangent_frames(self, x: Array) -> Array:
         """Orthonormal bases of white tangent vectors, as (lanes, components, dim)."""
@@ -370,7 +407,8 @@ def kernels_of(
 ) -> Kernels:
     """The kernels of a process, or of Brownian motion on a manifold.
 
-    They work in regular coordinates where the declared ones have poles, unless not `regular`.
+    Unless not `regular`, they work in other coordinates where the declared ones have poles, or
+    extreme units, or are the entries of a covariance.
     """
     Executable.public_calls += 1
     kernels = getattr(process, "kernels", None)
