@@ -15,7 +15,7 @@ from symgeo.program.graph import workspace
 from symgeo.program.lowering import OPERATIONS
 from symgeo.program.program import Inputs
 
-BINARY = ("add", "multiply", "power", "arctan2", "maximum", "minimum")
+BINARY = ("add", "multiply", "power", "arctan2", "maximum", "minimum", "divide", "remainder")
 TESTS = ("less", "less_equal", "equal", "not_equal")
 UNARY = sorted({*OPERATIONS.values(), "sqrt", "reciprocal"} - {*BINARY, *TESTS})
 UNARY = [op for op in UNARY if not op.startswith("logical")]

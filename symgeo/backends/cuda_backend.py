@@ -16,6 +16,7 @@ import numpy as np
 from symgeo.backends.job import Array, Driver, Job, carried_rows, nonzero_rows
 from symgeo.backends.printer import listing
 from symgeo.errors import SymgeoError
+from symgeo.program.functions import SPECIAL
 from symgeo.program.program import Program
 
 _THREADS = 128
@@ -28,6 +29,8 @@ _DEVICE_FUNCTIONS = {
     "maximum": ("a, b", "a if a > b or a != a else b"),
     "minimum": ("a, b", "a if a < b or a != a else b"),
     "sign": ("a", "1.0 if a > 0 else -1.0 if a < 0 else a"),
+    "divide": ("a, b", "real(a) / b"),
+    "remainder": ("a, b", "real(a) % b"),
     "floor": ("a", "a // 1.0 if abs(a) < 1e18 else a"),
 }
 
@@ -57,7 +60,7 @@ def _definitions(names: list[str], simulated: bool) -> list[str]:
             lines += ["@register_jitable", f"def {name}({arguments}):", f"    return real({value})"]
         elif simulated and name != "abs":
             # The simulator is plain Python, where `math` raises in place of giving NaN.
-            lines.append(f"from {'scipy.special' if name == 'erf' else 'numpy'} import {name}")
+            lines.append(f"from {'scipy.special' if name in SPECIAL else 'numpy'} import {name}")
         elif name != "abs":
             known = "pow" if name == "power" else name.replace("arc", "a")
             lines.append(f"from math import {known} as {name}")

@@ -18,7 +18,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from symgeo.backends.numba_driver import ROW, WIDTH
-from symgeo.program.functions import COMPARISONS, CONSTANTS, PARTIALS
+from symgeo.program.functions import COMPARISONS, CONSTANTS, PARTIALS, SPECIAL
 from symgeo.program.program import CONSTANT, Operand, Program
 from symgeo.program.waves import LARGEST_ANGLE, wave_program
 
@@ -128,8 +128,8 @@ def _apply(context: Any, code: Any, vector: Any, op: str, *args: Any) -> Any:
     zero, one = _constant(vector, 0), _constant(vector, 1)
     if op in ("add", "multiply"):
         return (code.fadd if op == "add" else code.fmul)(*args, flags=["contract"])
-    if op == "reciprocal":
-        return code.fdiv(one, *args)
+    if op in ("reciprocal", "divide"):
+        return code.fdiv(*(one, *args)[-2:])
     if op in CONSTANTS:
         return _constant(vector, CONSTANTS[op])
     if op in COMPARISONS:
@@ -145,7 +145,7 @@ def _apply(context: Any, code: Any, vector: Any, op: str, *args: Any) -> Any:
     if op in _INTRINSICS:
         kind, name = ir.FunctionType(vector, [vector]), f"llvm.{_INTRINSICS[op]}.v{vector.count}f64"
         return code.call(cgutils.get_or_insert_function(code.module, kind, name), args)
-    function = math.erf if op == "erf" else getattr(np, op)
+    function = getattr(math if op in SPECIAL else np, op)
     scalar = context.get_function(function, types.float64(*[types.float64] * len(args)))
     result = zero
     for lane in map(_INDEX, range(vector.count)):

@@ -14,9 +14,11 @@ from symgeo.backends.parallel import split
 from symgeo.errors import SymgeoError
 from symgeo.kernels.arrays import as_rows, broadcast, check_memory, describe_row, spread
 from symgeo.kernels.interface import Kernels
+from symgeo.recipes.formulas import precise_values
 
 # The numbers in one block's result: enough for a thread to spend its time outside Python.
 _BLOCK, _LEAST_LANES = 2**20, 8192
+_PRECISE_LANES = 256
 
 
 def evaluate(kernels: Kernels, request: tuple[Any, ...], points: Any, time: Any) -> Array:
@@ -51,11 +53,14 @@ def evaluate(kernels: Kernels, request: tuple[Any, ...], points: Any, time: Any)
             continue
         part, faults = outputs[:-1, block], outputs[-1, block]
         again = np.flatnonzero(~np.isfinite(part).all(axis=0) & (faults == 0))
-        if again.size:
-            # The short formula may overflow where this one does not.
-            times = np.broadcast_to(time, lanes)[block][again]
-            derived = kernels("quantity", *request)(x=x[:, block][:, again], time=times)
-            part[:, again] = derived.value.reshape(port.size, -1)
+        for start in range(0, again.size, _PRECISE_LANES):
+            # Floats may overflow on the way to a value that they can hold.
+            some = again[start : start + _PRECISE_LANES]
+            params = np.repeat(kernels.params[:, None], len(some), axis=1)
+            given = params, x[:, block][:, some], np.broadcast_to(time, lanes)[block][some]
+            part[:, some] = precise_values(kernels.model, request, np.vstack(given))
+            if not np.isfinite(part[:, some]).all():
+                break
         bad = np.flatnonzero(~np.isfinite(part).all(axis=0) | (faults != 0))
         if bad.size:
             _refuse(kernels, request[0], x, batch, block.start + bad[0], faults[bad[0]])

@@ -10,6 +10,7 @@ import numpy as np
 from symgeo.backends.printer import Style, listing
 from symgeo.export.names import WIDTH, Names, assignment, bracketed, docstring, wrapped
 from symgeo.kernels.interface import Kernels
+from symgeo.program.functions import SPECIAL
 from symgeo.program.gating import gated
 from symgeo.program.program import CONSTANT, Program
 
@@ -76,12 +77,16 @@ class NumpyText:
         return program
 
     def _spell(self, op: str) -> str:
-        return "_erf" if op == "erf" else f"np.{op}"
+        return f"_{op}" if op in SPECIAL else f"np.{op}"
 
     def lines(self) -> list[str]:
-        guarded = ['@np.errstate(all="ignore")  # np.where computes both of its branches']
+        guard = []
+        if "where" in self.listing.names:
+            guard = ['@np.errstate(all="ignore")  # np.where computes both of its branches']
+        elif {"exp", "cosh", "sinh"}.intersection(self.listing.names):
+            guard = ['@np.errstate(over="ignore", divide="ignore")  # 1 / inf is rightly zero']
         return [
-            *(guarded if "where" in self.listing.names else []),
+            *guard,
             *self._heading(),
             *self._unpacking(),
             *self._body(_TAB),
@@ -194,8 +199,9 @@ class JaxText(NumpyText):
         return gated(program) if any(op == "where" for op, _ in program.instructions) else program
 
     def _spell(self, op: str) -> str:
-        special = {"erf": "jax.scipy.special.erf", "stop_gradient": "jax.lax.stop_gradient"}
-        return special.get(op, f"jnp.{op}")
+        if op in SPECIAL:
+            return f"jax.scipy.special.{op}"
+        return "jax.lax.stop_gradient" if op == "stop_gradient" else f"jnp.{op}"
 
     def lines(self) -> list[str]:
         closing = f"], {self.batch}, {self.function.shape})"
@@ -213,7 +219,7 @@ class NumbaText(NumpyText):
     """A compiled loop over a flat batch, and a plain function that feeds it."""
 
     def _spell(self, op: str) -> str:
-        return {"erf": "math.erf", "where": "_where"}.get(op, f"np.{op}")
+        return "_where" if op == "where" else f"{'math' if op in SPECIAL else 'np'}.{op}"
 
     def lines(self) -> list[str]:
         name, inner = f"_{self.function.name}", _TAB * 2

@@ -12,6 +12,7 @@ from typing import Any
 from symgeo.errors import SymgeoError
 from symgeo.export.functions import Function, JaxText, NumbaText, NumpyText
 from symgeo.export.names import docstring
+from symgeo.program.functions import SPECIAL
 
 TARGETS = {"numpy": NumpyText, "jax": JaxText, "numba": NumbaText}
 
@@ -22,21 +23,22 @@ _PACK = '''def _pack(entries, batch, shape):
 _WHERE = """@numba.njit
 def _where(condition, yes, no):
     return yes if condition else no"""
-_ERF = "_erf = np.vectorize(math.erf, otypes=[float])"
 
 
 def _preamble(target: str, used: set[str]) -> list[str]:
     """The imports, then the helpers."""
+    special = [name for name in SPECIAL if name in used]
     if target == "jax":
         return [
-            "import jax\n" * bool(used & {"erf", "stop_gradient"}) + "import jax.numpy as jnp",
+            "import jax\n" * bool(special or "stop_gradient" in used) + "import jax.numpy as jnp",
             _PACK,
         ]
-    imports = "import math\n\n" * ("erf" in used) + "import numba\n" * (target == "numba")
+    imports = "import math\n\n" * bool(special) + "import numba\n" * (target == "numba")
     imports += "import numpy as np"
     if target == "numba":
         return [imports] + [_WHERE] * ("where" in used)
-    return [imports + f"\n\n{_ERF}" * ("erf" in used)]
+    helpers = "".join(f"\n_{name} = np.vectorize(math.{name}, otypes=[float])" for name in special)
+    return [imports + "\n" * bool(special) + helpers]
 
 
 def module_text(functions: Sequence[Function], target: str, opening: Sequence[str] = ()) -> str:

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 WIDTH = 100
 # What generated functions refer to by a fixed name.
 RESERVED = frozenset(
-    {"np", "jnp", "jax", "numba", "math", "float", "range", "_", "_erf", "_pack", "_where"}
+    {"np", "jnp", "jax", "numba", "math", "float", "range", "_", "_erf", "_erfc", "_pack", "_where"}
 )
 _LONGEST_NAME = 40
 

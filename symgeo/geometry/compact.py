@@ -35,7 +35,7 @@ def induced_metric(coords: tuple[sp.Symbol, ...], embedding: Vector) -> Rows:
         program = inputs.finish("metric", {"value": metric, "zero": [], "positive": []})
     raising = Raising(program, (*others, *coords), list(unknowns))
     try:
-        entries = raising.compact(_BUDGET, to_compute=True)
+        entries = raising.to_compute(_BUDGET)[0]
     except Abandoned:
         entries = raising.plain()
     return tuple(tuple(entries[i : i + len(x)]) for i in range(0, len(entries), len(x)))

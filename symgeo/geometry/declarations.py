@@ -128,9 +128,11 @@ def substitute(value: Any, replacements: dict[Any, Any]) -> Any:
 
 
 def fingerprint(model: Model, value: Any) -> str:
-    """Exact text for `value`, in which the model's symbols are known by their position."""
-    symbols = (*model.space.coords, *model.params, model.time)
+    """Exact text for `value`, in which the model's symbols are known by position and kind."""
+    symbols = (*model.space.coords, *model.params, *([] if model.time is None else [model.time]))
     names = {symbol: f"${i}" for i, symbol in enumerate(symbols)}
+    # Rewriting uses what a symbol is assumed to be: √(r²) is r only if r is positive.
+    kinds = [sorted(symbol.assumptions0.items()) for symbol in symbols]
 
     def text(item: Any) -> str:
         if is_dataclass(item):
@@ -143,4 +145,4 @@ def fingerprint(model: Model, value: Any) -> str:
             return type(item).__name__ + text(item.args)
         return names.get(item) or (str(item) if item.is_Rational else sp.srepr(item))
 
-    return text(value)
+    return repr(kinds) + text(value)

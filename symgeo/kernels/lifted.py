@@ -117,10 +117,10 @@ class LiftedKernels(Kernels):
         return declared.leave_vectors(v, given, batch)
 
     def enter_function(self, expr: Any) -> Any:
-        return self._lifting.function(expr)
+        return self._lifting.function(self._declared.enter_function(expr))
 
     def enter_field(self, field: Vector) -> Vector:
-        return self._lifting.field(field)
+        return self._lifting.field(self._declared.enter_field(field))
 
 
 @functools.lru_cache(maxsize=64)

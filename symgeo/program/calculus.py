@@ -8,8 +8,9 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from symgeo.program import functions
-from symgeo.program.functions import call, where
+from symgeo.program.chain_rule import STEEP, Link, Read, follow, links
+from symgeo.program.clipping import CHOICES, SINGULAR, choice, gates
+from symgeo.program.functions import STEPS, call, unless, where
 from symgeo.program.graph import (
     Node,
     Scalar,
@@ -46,7 +47,7 @@ class Function:
         self._result = tensor(function(*arguments))
         flat = self._result.ravel()
         filled = [(int(i), flat[i]) for i in np.flatnonzero(flat) if type(flat[i]) is Term]
-        varying = {node for nodes in self._inputs for node in nodes}
+        self._varying = varying = {node for nodes in self._inputs for node in nodes}
         self._nodes = []
         oldest = min((node.number for node in varying), default=0)
         for node in ordered_nodes((term for _, term in filled), oldest):
@@ -88,24 +89,34 @@ class Function:
                 values[node] = call(node.op, *map(read, node.args))
         return read
 
-    def _partials(self, read: Callable[[Scalar], Scalar]) -> Callable[[Node], tuple[Any, ...]]:
-        @functools.cache
-        def at(node: Node) -> tuple[Any, ...]:
-            return functions.partials(node.op, read(Term(1.0, node)), *map(read, node.args))
+    def _links(self, read: Read) -> Callable[[Node], list[Link]]:
+        steep = bool(self._ops & STEEP)
+        return functools.cache(lambda node: links(node, read, self._varying, steep))
 
-        return at
+    @functools.cached_property
+    def _ops(self) -> set[str]:
+        return {node.op for node in self._nodes}
+
+    @property
+    def _is_clipped(self) -> bool:
+        return bool(self._ops & SINGULAR and self._ops & (CHOICES | STEPS))
 
     def push(self, x: Tensor, directions: Any) -> Tensor:
         """The derivatives at x along each row of `directions` (forward mode)."""
         read = self._replay((x,))
-        partials = self._partials(read)
+        links = self._links(read)
+        gated = gates(self._nodes, read, self._varying) if self._is_clipped else {}
         rows = zeros((len(directions), self._result.size))
         for row, direction in zip(rows, directions, strict=True):
-            row[self._places] = self._push_one(direction, read, partials)
+            row[self._places] = self._push_one(direction, read, links, gated)
         return rows.reshape(len(rows), *self._result.shape)
 
     def _push_one(
-        self, direction: Tensor, read: Callable[..., Any], partials: Callable[..., Any]
+        self,
+        direction: Tensor,
+        read: Read,
+        links: Callable[[Node], list[Link]],
+        gated: dict[Node, Scalar],
     ) -> list[Scalar]:
         rates = {n: d for n, d in zip(self._inputs[0], direction, strict=True) if d}
         spend(len(self._nodes) / 4 + len(self._outputs))
@@ -122,16 +133,18 @@ class Function:
                     break
             else:
                 continue
-            steps = [rate(arg) for arg in node.args]
             total: Scalar = 0.0
             if node.op == "add":
-                total = add(*steps)
-            elif node.op == "where":
-                total = where(read(node.args[0]), *steps[1:])
+                total = add(*map(rate, node.args))
+            elif node.op in CHOICES:
+                condition, yes, no = choice(node, read, self._varying)
+                total = where(condition, rate(yes), rate(no))
             else:
-                for partial, step in zip(partials(node), steps, strict=False):
-                    if step:
-                        total = add(total, multiply(partial, step))
+                gate = gated.get(node, 0.0)
+                for arg, factors in links(node):
+                    if step := rate(arg):
+                        total = add(total, follow(factors, unless(gate, step) if gate else step))
+                total = where(gate, 0.0, total)
             if total:
                 rates[node] = total
         spend(len(rates))
@@ -139,11 +152,11 @@ class Function:
 
     def pull(self, x: Tensor, weights: Any) -> Tensor:
         """The gradient at x of the outputs' sum with constant `weights` (reverse mode)."""
-        if any(node.op == "where" for node in self._nodes):
+        if "where" in self._ops or self._is_clipped:
             # Going backwards would multiply the branch not taken, which may be NaN, by zero.
             rows = self.push(x, np.eye(len(x))).reshape(len(x), -1)
             return rows @ tensor(weights).ravel()
-        partials = self._partials(self._replay((x,)))
+        links = self._links(self._replay((x,)))
         sums: dict[Node, Scalar] = {}
 
         def credit(value: Scalar, amount: Scalar) -> None:
@@ -156,8 +169,8 @@ class Function:
             credit(output, weight)
         for node in reversed(self._nodes):
             if sums.get(node):
-                for arg, partial in zip(node.args, partials(node), strict=False):
-                    credit(arg, multiply(partial, sums[node]))
+                for arg, factors in links(node):
+                    credit(arg, follow(factors, sums[node]))
         return tensor([sums.get(node, 0.0) for node in self._inputs[0]])
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import scipy
@@ -13,6 +13,10 @@ from symgeo.program.graph import Scalar, Term, add, intern, multiply, reciprocal
 
 COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="}
 CONNECTIVES = {"logical_and": "&", "logical_or": "|"}
+# These are constant between their jumps.
+STEPS = frozenset({"sign", "floor", *COMPARISONS, *CONNECTIVES})
+# NumPy lacks these, which SciPy and `math` have.
+SPECIAL = ("erf", "erfc")
 # Irrational constants stay nodes, so that formulas for people can show them exactly.
 CONSTANTS = {"pi": math.pi, "e": math.e}
 UNKNOWN = "?"
@@ -20,7 +24,7 @@ UNKNOWN = "?"
 
 def numeric(op: str) -> Callable[..., Any]:
     """The NumPy function that carries out `op`."""
-    return scipy.special.erf if op == "erf" else getattr(np, op)
+    return getattr(scipy.special if op in SPECIAL else np, op)
 
 
 def call(op: str, *args: Any) -> Any:
@@ -48,8 +52,8 @@ def sqrt(value: Scalar) -> Any:
         return float(np.sqrt(value))
     node = value.node
     if value.scale > 0 and node.op == "multiply":
-        first, second = node.args
-        if getattr(first, "node", None) is getattr(second, "node", None):
+        first, second = cast(tuple[Term, Term], node.args)
+        if (first.node, first.scale) == (second.node, second.scale):
             return math.sqrt(value.scale) * call("abs", first)
     return Term(1.0, intern("sqrt", value))
 
@@ -59,7 +63,16 @@ def where(condition: Scalar, yes: Scalar, no: Scalar) -> Any:
         return yes if condition else no
     if not isinstance(yes, Term) and yes == no:
         return yes
-    return Term(1.0, intern("where", condition, yes, no))
+    return Term(1.0, intern("where", condition, yes, unless(condition, no)))
+
+
+def unless(condition: Any, value: Any) -> Any:
+    """`value`, simplified for use where `condition` does not hold."""
+    if isinstance(value, Term) and value.node.op == "where":
+        test, _, no = cast(tuple[Term, ...], value.node.args)
+        if test.node is getattr(condition, "node", None):
+            return multiply(no, value.scale)
+    return value
 
 
 def less(a: Scalar, b: Scalar) -> Any:
@@ -116,10 +129,10 @@ PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
     "add": lambda y, a, b: (1.0, 1.0),
     "multiply": lambda y, a, b: (b, a),
     "reciprocal": lambda y, a: (-y * y,),
-    "sqrt": lambda y, a: (0.5 / y,),
+    "sqrt": lambda y, a: (0.5 * reciprocal(y),),
     "power": lambda y, a, b: (b * call("power", a, b - 1), y * log(a)),
     "exp": lambda y, a: (y,),
-    "log": lambda y, a: (1 / a,),
+    "log": lambda y, a: (reciprocal(a),),
     "sin": lambda y, a: (call("cos", a),),
     "cos": lambda y, a: (-call("sin", a),),
     "tan": lambda y, a: (1 + y * y,),
@@ -129,11 +142,14 @@ PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
     "arctan2": lambda y, a, b: (b / (a * a + b * b), -a / (a * a + b * b)),
     "sinh": lambda y, a: (call("cosh", a),),
     "cosh": lambda y, a: (call("sinh", a),),
-    "tanh": lambda y, a: (1 - y * y,),
+    "tanh": lambda y, a: (reciprocal(call("cosh", a)) ** 2,),
     "arcsinh": lambda y, a: (1 / sqrt(a * a + 1),),
     "arccosh": lambda y, a: (1 / sqrt(a * a - 1),),
     "arctanh": lambda y, a: (1 / (1 - a * a),),
     "erf": lambda y, a: (2 / sqrt(call("pi")) * exp(-a * a),),
+    "erfc": lambda y, a: (-2 / sqrt(call("pi")) * exp(-a * a),),
+    "divide": lambda y, a, b: (reciprocal(b), -y * reciprocal(b)),
+    "remainder": lambda y, a, b: (1.0, -call("floor", (a - y) * reciprocal(b) + 0.5)),
     "abs": lambda y, a: (call("sign", a),),
     "maximum": lambda y, a, b: _either(less(b, a)),
     "minimum": lambda y, a, b: _either(less(a, b)),

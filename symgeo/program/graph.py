@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import gc
 import itertools
+import math
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -22,6 +23,8 @@ from symgeo.errors import TooLargeError
 MAX_NODES = 600_000
 # Work that makes no node is limited too: visits to nodes, and to the entries of arrays.
 MAX_WORK = 5 * MAX_NODES
+# A multiple beyond this, or its inverse, is applied at once: the bare node might overflow.
+MAX_SCALE = 1e75
 
 Tensor: TypeAlias = NDArray[Any]
 
@@ -184,6 +187,10 @@ def multiply(a: Scalar, b: Scalar) -> Scalar:
         return multiply(first.args[0], scale)
     if second.op == "reciprocal" and getattr(second.args[0], "node", None) is first:
         return scale
+    if not 1 / MAX_SCALE < abs(scale) < MAX_SCALE:
+        sign = math.copysign(1.0, a.scale) * math.copysign(1.0, b.scale)
+        factors = sorted((a, b), key=lambda term: term.node.number)
+        return Term(sign, intern("multiply", *(Term(abs(t.scale), t.node) for t in factors)))
     key = ("multiply", first, second)
     return Term(scale, _local.nodes.get(key) or _new(key, Term(1.0, first), Term(1.0, second)))
 

@@ -13,8 +13,16 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from symgeo.errors import SymgeoError
-from symgeo.program.functions import call, exp, less, log, sqrt, unknown, where
-from symgeo.program.graph import Scalar, Tensor, integer_power, reciprocal, tensor
+from symgeo.program.functions import call, exp, less, log, maximum, sqrt, unknown, where
+from symgeo.program.graph import (
+    MAX_SCALE,
+    Scalar,
+    Tensor,
+    integer_power,
+    multiply,
+    reciprocal,
+    tensor,
+)
 
 # SymPy's class for each operation that has one.
 OPERATIONS: dict[Any, str] = {
@@ -30,10 +38,23 @@ OPERATIONS: dict[Any, str] = {
     sp.Ne: "not_equal",
     sp.Abs: "abs",
     sp.atan2: "arctan2",
-    **{getattr(sp, name): name for name in ("exp", "log", "erf", "sign", "floor")},
+    sp.Mod: "remainder",
+    **{getattr(sp, name): name for name in ("exp", "log", "erf", "erfc", "sign", "floor")},
     **{getattr(sp, name): name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{getattr(sp, f"a{n}"): f"arc{n}" for n in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
 }
+
+# Up to this, a half power is a square root and products. Past it, a call is as cheap.
+_MOST_FACTORS = 8
+
+
+def _sinc(a: Any) -> Any:
+    """Below 1, where the derivatives of sin(a)/a cancel, Taylor's series to rounding."""
+    series: Any = 1.0
+    for k in range(22, 0, -2):
+        series = 1 - series * (a * a) / (k * (k + 1))
+    return where(less(a * a, 1.0), series, call("sin", a) * reciprocal(a))
+
 
 _COMPOSITES: dict[Any, Callable[..., Any]] = {
     sp.Gt: lambda a, b: less(b, a),
@@ -45,10 +66,8 @@ _COMPOSITES: dict[Any, Callable[..., Any]] = {
     sp.sech: lambda a: reciprocal(call("cosh", a)),
     sp.csch: lambda a: reciprocal(call("sinh", a)),
     sp.acot: lambda a: call("arctan", reciprocal(a)),
-    sp.erfc: lambda a: 1 - call("erf", a),
-    sp.sinc: lambda a: where(less(a * a, 1e-6), 1 - a * a / 6 + a**4 / 120, call("sin", a) / a),
-    sp.ceiling: lambda a: -call("floor", -a),
-    sp.Mod: lambda a, b: a - b * call("floor", a * reciprocal(b)),
+    sp.sinc: _sinc,
+    sp.frac: lambda a: call("remainder", a, 1.0),
     sp.Heaviside: lambda a, middle: where(less(a, 0.0), 0.0, where(less(0.0, a), 1.0, middle)),
     sp.UnevaluatedExpr: lambda a: a,
     sp.re: lambda a: a,
@@ -74,6 +93,16 @@ def exactly() -> Iterator[dict[Any, int]]:
         _exact.reset(token)
 
 
+@contextmanager
+def rounding() -> Iterator[None]:
+    """Lower numbers to floats, even inside `exactly`."""
+    token = _exact.set(None)
+    try:
+        yield
+    finally:
+        _exact.reset(token)
+
+
 def lower(expressions: Any, values: Mapping[sp.Symbol, Scalar]) -> Tensor:
     """The graph of an array of SymPy expressions, with `values` in place of their symbols."""
     labels = _exact.get()
@@ -94,10 +123,15 @@ def lower(expressions: Any, values: Mapping[sp.Symbol, Scalar]) -> Tensor:
         if isinstance(expr, sp.Piecewise):
             result = float("nan")
             for value, condition in reversed(expr.args):
-                result = where(visit(condition), visit(value), result)
+                branch = math.nan if value in (sp.nan, sp.zoo) else visit(value)
+                result = where(visit(condition), branch, result)
             return result
         if isinstance(expr, (sp.Not, sp.ITE, sp.Xor, sp.Implies)):
             return visit(expr.to_nnf())
+        if expr.func in (sp.floor, sp.ceiling):
+            return _rounded(expr, visit)
+        if (expr.is_Add or expr.is_Mul) and (found := _regrouped(expr, visit)) is not None:
+            return found
         if expr.func in _COMPOSITES:
             return _COMPOSITES[expr.func](*map(visit, expr.args))
         if expr.func in OPERATIONS:
@@ -133,8 +167,60 @@ def _power(base: Scalar, exponent: Any, visit: Callable[[Any], Any]) -> Scalar:
     if exponent.is_Number and abs(_atom(exponent)) < 2**31 and float(2 * exponent).is_integer():
         whole, half = divmod(abs(int(2 * exponent)), 2)
         sign = 1 if exponent > 0 else -1
-        result: Any = integer_power(base, sign * whole)
-        return result * integer_power(sqrt(base), sign) if half else result
+        if not half:
+            return integer_power(base, sign * whole)
+        if sign < 0:
+            return multiply(integer_power(base, -whole), reciprocal(sqrt(base)))
+        if whole <= _MOST_FACTORS:
+            return functools.reduce(multiply, [base] * whole, sqrt(base))
     if isinstance(base, float) and base > 0:
         return exp(log(base) * visit(exponent))
     return call("power", base, visit(exponent))
+
+
+def _rounded(expr: Any, visit: Callable[[Any], Any]) -> Scalar:
+    """A floor or a ceiling. Its quotient is a true one, as 49 × (1/49) is below 1."""
+    above, below = sp.fraction(sp.factor_terms(expr.args[0], clear=True))
+    value = visit(expr.args[0]) if below == 1 else call("divide", visit(above), visit(below))
+    return call("floor", value) if expr.func is sp.floor else -call("floor", -value)
+
+
+def _regrouped(expr: Any, visit: Callable[[Any], Any]) -> Scalar | None:
+    """A sum or a product that would go wrong term by term, or else None."""
+    if expr.is_Add:
+        # u + |u| is a clipped value, which the derivative must know.
+        for term in expr.args:
+            weight, size = term.as_coeff_Mul()
+            for sign in (1, -1) if size.func is sp.Abs else ():
+                if (rest := expr - term - sign * weight * size.args[0]).is_Number:
+                    clipped = maximum(0.0, sign * visit(size.args[0]))
+                    return visit(rest) + 2 * visit(weight) * clipped
+        return None
+    number, factors = expr.as_coeff_Mul()[0], sp.Mul.make_args(expr.as_coeff_Mul()[1])
+    for factor in factors:
+        others = [other for other in factors if other is not factor]
+        if factor.func is sp.Heaviside and not all(other.is_Atom for other in others):
+            # What it switches off may have no value there.
+            whole = visit(number) * visit(factor) * visit(sp.Mul(*others))
+            return where(less(visit(factor.args[0]), 0.0), 0.0, whole)
+    if number.is_finite and not 1 / MAX_SCALE < abs(number) < MAX_SCALE:
+        return _absorbed(number, factors, visit)
+    return None
+
+
+def _absorbed(number: Any, factors: Any, visit: Callable[[Any], Any]) -> Scalar | None:
+    """SymPy takes numbers out of (x/a)ⁿ and exp(x − a). Those out of range are put back."""
+    powers = [f for f in factors if f.is_Pow and f.exp.is_Number and abs(f.exp) > 1]
+    size = sp.log(sp.Float(abs(number), 30))
+    if growths := [f for f in factors if f.func is sp.exp]:
+        factor, shift = growths[0], sp.Integer(round(size))
+        value, rest = exp(visit(factor.args[0]) + visit(shift)), sp.exp(size - shift)
+        number = sp.Float(rest, 17) * sp.sign(number)
+    elif powers:
+        factor = max(powers, key=lambda power: abs(power.exp))
+        unit = sp.Integer(2) ** round(size / math.log(2) / float(factor.exp))
+        value = _power(visit(factor.base) * visit(unit), factor.exp, visit)
+        number = number / unit**factor.exp
+    else:
+        return None
+    return visit(number) * value * visit(sp.Mul(*(f for f in factors if f is not factor)))

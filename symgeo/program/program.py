@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from symgeo.program.graph import Node, Scalar, Tensor, Term, tensor, variables
@@ -37,7 +37,7 @@ class Program:
     instructions: tuple[tuple[str, tuple[Operand, ...]], ...]
     results: tuple[Operand, ...]
 
-    @cached_property
+    @functools.cached_property
     def input_size(self) -> int:
         return sum(port.size for port in self.inputs)
 
@@ -45,11 +45,11 @@ class Program:
     def operations(self) -> int:
         return len(self.instructions)
 
-    @cached_property
+    @functools.cached_property
     def input_rows(self) -> dict[str, range]:
         return _rows(self.inputs)
 
-    @cached_property
+    @functools.cached_property
     def output_rows(self) -> dict[str, range]:
         return _rows(self.outputs)
 
@@ -67,6 +67,36 @@ class Program:
                 wanted.add(index)
                 pending += [arg for _, arg in self.instructions[index - first][1]]
         return sorted(wanted)
+
+    def run(
+        self,
+        results: Sequence[Operand],
+        inputs: Iterable[Any],
+        constant: Callable[[float], Any],
+        apply: Callable[..., Any],
+    ) -> list[Any]:
+        """Carry out the program in another arithmetic. Values are dropped after their last use."""
+        steps = {i: self.instructions[i - self.input_size] for i in self.needed(results)}
+        last = {arg: index for index, (_, args) in steps.items() for _, arg in args}
+        last |= {index: CONSTANT for _, index in results}
+        multiples: dict[int, dict[float, Any]] = {i: {1: value} for i, value in enumerate(inputs)}
+        constant = functools.cache(constant)
+
+        def read(operand: Operand) -> Any:
+            scale, index = operand
+            if index == CONSTANT:
+                return constant(scale)
+            known = multiples[index]
+            if scale not in known:
+                known[scale] = apply("multiply", constant(scale), known[1])
+            return known[scale]
+
+        for index, (op, args) in steps.items():
+            multiples[index] = {1: apply(op, *map(read, args))}
+            for _, arg in args:
+                if last[arg] == index:
+                    multiples.pop(arg, None)
+        return [read(result) for result in results]
 
     def to_data(self) -> list[Any]:
         return [self.name, self.inputs, self.outputs, self.instructions, self.results]

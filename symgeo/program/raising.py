@@ -14,35 +14,40 @@ from symgeo.errors import TooLargeError
 from symgeo.program.functions import COMPARISONS, CONNECTIVES, UNKNOWN, read_unknown
 from symgeo.program.lowering import OPERATIONS
 from symgeo.program.polynomials import Abandoned
-from symgeo.program.program import CONSTANT, Operand, Program
+from symgeo.program.program import Operand, Program
 from symgeo.program.ratios import Ratio
 from symgeo.program.rewriting import Rewriter
 from symgeo.program.trees import measure
+from symgeo.program.trial import Trial
 
 # The most operations, and the deepest nesting, in a formula that is written out unsimplified.
 MAX_FORMULA, _MAX_DEPTH = 100_000, 120
 _LONGEST_KEPT, _SPARE_GENERATORS = 2000, 8
 _ARITHMETIC = ("add", "multiply", "reciprocal")
-_LARGEST_DENOMINATOR = 10_000
+# A user's float is shown as a fraction only if they are equal to the last bit.
+_LARGEST_DENOMINATOR, _LAST_BIT = 10_000, 2.0**-52
 _SYMPY: dict[str, Callable[..., Any]] = {op: kind for kind, op in OPERATIONS.items()} | {
     "reciprocal": lambda a: 1 / a,
     "sqrt": sp.sqrt,
     "power": sp.Pow,
+    "divide": lambda a, b: a / b,
     "pi": lambda: sp.pi,
     "e": lambda: sp.E,
 }
 # SymPy's own evaluation of these asks questions about their arguments that may take any time.
-_UNEVALUATED = {"abs", "sign", "floor", "maximum", "minimum", *COMPARISONS}
+_UNEVALUATED = {"abs", "sign", "floor", "remainder", "maximum", "minimum", *COMPARISONS}
 
 
 class Raising:
     """The formulas for the output `value` of a program that was lowered exactly.
 
-    The outputs `zero` and `positive` say what may be assumed.
+    The outputs `zero` and `positive` say what may be assumed, and `normals` is the Jacobian of
+    the first.
     """
 
     def __init__(self, program: Program, symbols: Sequence[Any], unknowns: Sequence[Any]) -> None:
-        self._program, self._symbols, self._unknowns = program, symbols, unknowns
+        self.program, self._symbols, self.unknowns = program, symbols, unknowns
+        self._trial = Trial(program, symbols, unknowns)
         self._results = program.output("value")
         self.shape = program.outputs[0].shape
         operands = [*self._results, *(arg for _, args in program.instructions for arg in args)]
@@ -51,12 +56,17 @@ class Raising:
         self._rounding = 1e-14 * min(max(scales, default=0.0), 1.0)
         self.operations = len(program.needed(self._results))
 
-    def formulas(self, budget: float) -> list[Any]:
-        """Compact formulas if the budget allows, and otherwise the program written out."""
-        with contextlib.suppress(Abandoned):
-            return self.compact(budget)
+    def formulas(self, budget: float, source: Raising | None = None) -> list[Any]:
+        """Compact formulas if the budget allows and they keep their digits, or else plain ones.
+
+        `source` is another derivation of the same values, which is easier to simplify.
+        """
         sizes, depth = self._sizes()
-        if sum(sizes) > MAX_FORMULA or depth > _MAX_DEPTH:
+        writable = sum(sizes) <= MAX_FORMULA and depth <= _MAX_DEPTH
+        with contextlib.suppress(Abandoned):
+            found = (source or self)._compact(budget)
+            return self._mended(found, self._trial.judge(found)[0]) if writable else found
+        if not writable:
             raise TooLargeError(
                 f"this formula is too large to write out: the limit is {MAX_FORMULA:,} operations, "
                 f"nested {_MAX_DEPTH} deep. Call it on points, or read .source(), which computes "
@@ -64,14 +74,35 @@ class Raising:
             )
         return self.plain()
 
-    def compact(self, budget: float, to_compute: bool = False) -> list[Any]:
-        """The formulas as simplified products. Raises `Abandoned` past the budget.
+    def to_compute(self, budget: float, source: Raising | None = None) -> tuple[list[Any], bool]:
+        """Compact formulas that lose no digits, and whether they are the more accurate.
 
-        Formulas that are `to_compute` with are not expanded where that could lose digits.
+        Raises `Abandoned` if there are none within the budget.
         """
-        program = self._program
+        found = (source or self)._compact(budget, to_compute=True)
+        safe, better = self._trial.judge(found)
+        if not all(safe):
+            if any(n > _LONGEST_KEPT for n, s in zip(self._sizes()[0], safe, strict=True) if not s):
+                raise Abandoned
+            found = self._mended(found, safe)
+            safe, better = self._trial.judge(found)
+        if not all(safe):
+            raise Abandoned
+        return found, better
+
+    def _mended(self, formulas: list[Any], safe: list[bool]) -> list[Any]:
+        plain = iter(self._plain([r for r, s in zip(self._results, safe, strict=True) if not s]))
+        return [found if s else next(plain) for found, s in zip(formulas, safe, strict=True)]
+
+    def exactly(self, budget: float) -> tuple[Rewriter, list[Ratio]]:
+        """The values in exact arithmetic. Raises `Abandoned` past the budget."""
+        return self._rewrite(budget, to_compute=False)
+
+    def _rewrite(self, budget: float, to_compute: bool) -> tuple[Rewriter, list[Ratio]]:
+        program = self.program
         calls = sum(op not in _ARITHMETIC for op, _ in program.instructions)
-        rewriter = Rewriter(len(self._symbols) + 2 * calls + _SPARE_GENERATORS, budget)
+        bounded = any(op == "tanh" for op, _ in program.instructions)
+        rewriter = Rewriter(len(self._symbols) + 2 * calls + _SPARE_GENERATORS, budget, bounded)
         inputs = [rewriter.atom(symbol) for symbol in self._symbols]
 
         def number(expr: Any) -> Ratio:
@@ -104,12 +135,17 @@ class Raising:
             rewriter.assume_zero(zero)
         for positive in run("positive"):
             rewriter.assume_positive(positive)
-        values = run("value")
+        return rewriter, run("value")
+
+    def _compact(self, budget: float, to_compute: bool = False) -> list[Any]:
+        """Simplified products. Those that are `to_compute` with hold no expanded square."""
+        rewriter, values = self._rewrite(budget, to_compute)
         written: dict[Ratio, Any] = {}
         for value, result, size in zip(values, self._results, self._sizes()[0], strict=True):
             if value not in written:
                 rewriter.polynomials.spend(50)
-                options = [rewriter.shortest(value)] if not to_compute or stable(value) else []
+                stable = not to_compute or rewriter.is_stable(value)
+                options = [rewriter.shortest(value)] if stable else []
                 # Expanding a sum of powers can only make it longer.
                 if size <= (measure(options[0]).size if options else _LONGEST_KEPT):
                     rewriter.polynomials.spend(20 * size)
@@ -152,32 +188,19 @@ class Raising:
         constant: Callable[[float], Any],
         apply: Callable[..., Any],
     ) -> list[Any]:
-        """Carry out the program in another arithmetic."""
-        values = dict(enumerate(inputs))
-        known: dict[Operand, Any] = {}
+        def number(scale: float) -> Any:
+            return constant(0.0 if abs(scale) < self._rounding else scale)
 
-        def read(operand: Operand) -> Any:
-            scale, index = operand
-            if scale == 1 and index != CONSTANT:
-                return values[index]
-            if operand not in known:
-                number = constant(0.0 if abs(scale) < self._rounding else scale)
-                known[operand] = (
-                    number if index == CONSTANT else apply("multiply", number, values[index])
-                )
-            return known[operand]
-
-        for index in self._program.needed(results):
-            op, args = self._program.instructions[index - len(inputs)]
-            values[index] = apply(op, *map(read, args))
-        return [read(result) for result in results]
+        return self.program.run(results, inputs, number, apply)
 
     def _apply(self, op: str, *args: Any) -> Any:
         if op.startswith(UNKNOWN):
             label, slots = read_unknown(op)
-            return _unknown(self._unknowns[label], slots, args)
+            return _unknown(self.unknowns[label], slots, args)
         if op == "where":
             return _piecewise(*args)
+        if op == "equal" and not isinstance(args[0], sp.Expr):
+            return sp.Not(args[0])
         lazy = op in _UNEVALUATED and not all(arg.is_number for arg in args)
         return _SYMPY[op](*args, evaluate=False) if lazy else _SYMPY[op](*args)
 
@@ -185,6 +208,8 @@ class Raising:
 def _piecewise(condition: Any, yes: Any, no: Any) -> Any:
     if condition in (sp.true, sp.false):
         return yes if condition else no
+    # SymPy divides by each branch of a divisor, even by a zero that this condition rules out.
+    yes, no = (value.xreplace({sp.zoo: sp.nan}) for value in (yes, no))
     rest = [] if no is sp.nan else [(no, True)]
     rest = list(no.args) if isinstance(no, sp.Piecewise) else rest
     return sp.Piecewise((yes, condition), *rest, evaluate=False)
@@ -192,7 +217,7 @@ def _piecewise(condition: Any, yes: Any, no: Any) -> Any:
 
 def _unknown(meaning: Any, slots: list[int], args: tuple[Any, ...]) -> Any:
     if not args:
-        short = meaning.is_Float and _fraction(float(meaning))
+        short = meaning.is_Float and _fraction(float(meaning), _LAST_BIT)
         return sp.Rational(short.numerator, short.denominator) if short else meaning
     dummies = [sp.Dummy() for _ in args]
     derivative = meaning(*dummies)
@@ -201,12 +226,12 @@ def _unknown(meaning: Any, slots: list[int], args: tuple[Any, ...]) -> Any:
     return derivative.subs(list(zip(dummies, args, strict=True)))
 
 
-def _fraction(value: float) -> Fraction | None:
+def _fraction(value: float, rounding: float = 1e-14) -> Fraction | None:
     """The simple fraction that `value` is, up to rounding."""
     if not abs(value) < 1e12:
         return None
     near = Fraction(value).limit_denominator(_LARGEST_DENOMINATOR)
-    return near if abs(near - Fraction(value)) <= 1e-14 * abs(value) else None
+    return near if abs(near - Fraction(value)) <= rounding * abs(value) else None
 
 
 def _exact(value: float) -> Any:

@@ -17,18 +17,23 @@ _WAVES = {
     name + suffix: (odd, even, k, powers)
     for suffix, odd, even, k in (("", sp.sin, sp.cos, 1), ("h", sp.sinh, sp.cosh, -1))
     for name, powers in (("sin", (1, 0)), ("cos", (0, 1)), ("tan", (1, -1)))
-    if name + suffix != "tanh"  # as sinh/cosh it would overflow
+}
+# Where tanh occurs, the pair is tanh and 1/cosh, whose powers do not overflow.
+_BOUNDED = {
+    name: (sp.tanh, lambda a, **options: 1 / sp.cosh(a, **options), 1, powers)
+    for name, powers in (("sinh", (1, -1)), ("cosh", (0, -1)), ("tanh", (1, 0)))
 }
 # A function of these may be zero on an open set, where its sign has no square of one.
-_FLAT = (sp.Piecewise, sp.Max, sp.Min, sp.floor, sp.sign, sp.Abs)
+_FLAT = (sp.Piecewise, sp.Max, sp.Min, sp.floor, sp.Mod, sp.sign, sp.Abs)
 _LARGEST_FACTORED_INTEGER, _LARGEST_EXPONENT = 10**12, 12
 
 
 class Rewriter(Writer):
     """Applies a program's operations, and gives each new function of its values a generator."""
 
-    def __init__(self, generators: int, budget: float) -> None:
+    def __init__(self, generators: int, budget: float, bounded: bool = False) -> None:
         super().__init__(generators, budget)
+        self._waves = _WAVES | _BOUNDED if bounded else _WAVES
         self._known: dict[Any, int] = {}
 
     def atom(self, expr: Any) -> Ratio:
@@ -39,7 +44,8 @@ class Rewriter(Writer):
                 raise Abandoned
             self._known[expr] = len(self.atoms)
             self.atoms.append(expr)
-            if expr.func in (sp.exp, sp.cosh, sp.Abs) or (expr.is_Atom and expr.is_nonnegative):
+            base = expr.base if expr.is_Pow else expr
+            if base.func in (sp.exp, sp.cosh, sp.Abs) or (base.is_Atom and base.is_nonnegative):
                 self.signs[self._known[expr]] = 1
         return Ratio(ONE.number, ((self._known[expr], 1),))
 
@@ -71,7 +77,7 @@ class Rewriter(Writer):
         return rule(*args) if rule else None  # type: ignore[operator]
 
     def _wave(self, op: str, angle: Ratio) -> Ratio:
-        odd, even, k, (odd_power, even_power) = _WAVES[op]
+        odd, even, k, (odd_power, even_power) = self._waves[op]
         argument = self.expression(angle)
         flip = argument.could_extract_minus_sign()
         argument = -argument if flip else argument

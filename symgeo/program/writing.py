@@ -131,18 +131,21 @@ def _product(number: Any, powers: Iterable[tuple[Any, int]]) -> Any:
         if written.func is sp.exp:
             base, exponent = sp.E, written.args[0]
         exponents[base] = exponents.get(base, 0) + exponent * power
+
+    def merge(base: Any, exponent: Any) -> None:
+        exponents[base] = exponents.get(base, 0) + exponent
+
     for base in list(exponents):
-        if base not in exponents:
-            continue
         if base.func is sp.sign and exponents[base] == 1:
             inner = base.args[0]
             for candidate, sign in ((inner, 1), (-inner, -1)):
-                if exponents.get(candidate, 0) % 2 == 1 and exponents.pop(base, None):
-                    exponents[sp.Abs(inner, evaluate=False)] = exponents.pop(candidate)
+                if exponents[base] and sp.S(exponents.get(candidate, 0)).is_odd:
+                    merge(sp.Abs(inner, evaluate=False), exponents[candidate])
+                    exponents[base] = exponents[candidate] = 0
                     number *= sign
         elif base.func is sp.sin and sp.S(exponents[base]).is_positive:
             cosine = sp.cos(*base.args, evaluate=False)
-            if exponents.get(cosine) == -exponents[base]:
-                exponents[sp.tan(*base.args)] = exponents.pop(base)
-                exponents[cosine] = 0
+            if sp.S(exponents[base]).is_integer and exponents.get(cosine) == -exponents[base]:
+                merge(sp.tan(*base.args), exponents[base])
+                exponents[base] = exponents[cosine] = 0
     return sp.Mul(number, *(base**exponent for base, exponent in exponents.items()))

@@ -12,11 +12,13 @@ from symgeo.errors import SymgeoError
 from symgeo.geometry.curvature import Curvature
 from symgeo.geometry.declarations import Model, Vector
 from symgeo.geometry.dynamics import Dynamics
+from symgeo.program.calculus import gradient
 from symgeo.program.functions import call, less, where
 from symgeo.program.graph import Tensor, tensor
 from symgeo.program.linalg import Factored
 from symgeo.program.lowering import exactly
 from symgeo.program.polynomials import Abandoned
+from symgeo.program.precise import Array, in_decimals
 from symgeo.program.program import Inputs
 from symgeo.program.raising import Raising
 from symgeo.recipes.registry import Outputs, build, recipe
@@ -28,6 +30,9 @@ _LEAST_BUDGET, _BUDGET_PER_OPERATION, _MOST_BUDGET = 5e4, 300, 1e6
 # Past this size, rewriting is not tried for the sake of speed alone.
 _MOST_REWRITTEN = 6000
 _FROM_SYMBOLS = ("riemann", "ricci", "scalar_curvature")
+# Up to this many coordinates, curvature is cheap to derive with no help from short symbols.
+_FEW = 4
+_DIGITS = (50, 400, 3200)
 
 
 @recipe
@@ -35,8 +40,15 @@ def in_context(process: Dynamics, inputs: Inputs, symbols: Vector | None, *reque
     """A quantity, with what is zero and what is positive on the manifold."""
     found = _derive(process, inputs, symbols, request)
     x = inputs("x", process.declared.size)
+    return found | context(process, x)
+
+
+def context(process: Dynamics, x: Tensor) -> Outputs:
+    """What is zero on the manifold, with its Jacobian, and what is positive."""
     equations = [e for part in process.model.space.parts for e in part.equations + part.membership]
-    return found | {"zero": process.evaluate(equations, x), "positive": process.margins(x)}
+    normals = [gradient(process.field(equation), x) for equation in equations]
+    zero = process.evaluate(equations, x)
+    return {"zero": zero, "normals": normals, "positive": process.margins(x)}
 
 
 def _derive(process: Dynamics, inputs: Inputs, symbols: Vector | None, request: Any) -> Outputs:
@@ -54,19 +66,46 @@ def _short_symbols(model: Model, name: str) -> Vector | None:
     return None if found is None else tuple(found.ravel())
 
 
-def _raising(model: Model, request: tuple[Any, ...]) -> Raising:
-    options = (_short_symbols(model, request[0]), *request)
+def raising(model: Model, name: str, *options: Any) -> Raising:
+    """The program of a recipe, with no constant rounded."""
     with exactly() as unknowns:
-        program = build(model, "in_context", options, lambda _: None)
+        program = build(model, name, options, lambda _: None)
     time = sp.Dummy() if model.time is None else model.time
     return Raising(program, (*model.params, *model.space.coords, time), list(unknowns))
+
+
+def _plain_symbols(model: Model, name: str) -> Vector | None:
+    return _short_symbols(model, name) if model.space.components > _FEW else None
+
+
+@functools.lru_cache(maxsize=8)
+def _derivations(model: Model, request: tuple[Any, ...]) -> tuple[Raising, Raising]:
+    """The plain one, and the one that is easiest to simplify."""
+    own, short = _plain_symbols(model, request[0]), _short_symbols(model, request[0])
+    plain = raising(model, "in_context", own, *request)
+    return plain, plain if own is short else raising(model, "in_context", short, *request)
+
+
+def precise_values(model: Model, request: tuple[Any, ...], inputs: Array) -> Array:
+    """Values for columns of parameters, coordinates and time, where floats overflow on the way."""
+    plain = _derivations(model, request)[0]
+    results, lanes = plain.program.output("value"), np.arange(inputs.shape[1])
+    values = np.full((len(results), len(lanes)), np.nan)
+    for digits in _DIGITS:
+        found, error = in_decimals(plain.program, results, inputs[:, lanes], plain.unknowns, digits)
+        settled = (error <= 1e-17 * np.abs(found)).all(axis=0)
+        values[:, lanes[settled]] = found[:, settled]
+        lanes = lanes[~settled & ~np.isnan(found).any(axis=0)]
+        if not lanes.size:
+            break
+    return values
 
 
 @functools.lru_cache(maxsize=256)
 def formula(model: Model, request: tuple[Any, ...]) -> Any:
     """A scalar expression, a matrix (a vector is a column) or, with more indices, an array."""
-    raising = _raising(model, request)
-    entries, shape = raising.formulas(_FORMULA_BUDGET), raising.shape
+    plain, easy = _derivations(model, request)
+    entries, shape = plain.formulas(_FORMULA_BUDGET, easy), plain.shape
     if len(shape) > 2:
         return sp.ImmutableDenseNDimArray(entries, shape)
     return sp.ImmutableMatrix(*(*shape, 1)[:2], entries) if shape else entries[0]
@@ -74,20 +113,20 @@ def formula(model: Model, request: tuple[Any, ...]) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def _short_formulas(model: Model, request: tuple[Any, ...]) -> Tensor | None:
-    """Compact formulas that are fit to compute with, if they are cheap to find and shorter."""
+    """Compact formulas that are fit to compute with, if cheap to find, and shorter or better."""
     if request[0] == "expression":
         return None
-    raising = _raising(model, request)
-    if not 0 < raising.operations <= _MOST_REWRITTEN:
+    plain, easy = _derivations(model, request)
+    if not (plain.operations and easy.operations <= _MOST_REWRITTEN):
         return None
-    budget = min(_LEAST_BUDGET + _BUDGET_PER_OPERATION * raising.operations, _MOST_BUDGET)
+    budget = min(_LEAST_BUDGET + _BUDGET_PER_OPERATION * easy.operations, _MOST_BUDGET)
     try:
-        entries = tuple(raising.compact(budget, to_compute=True))
-        lowered = build(model, "quantity", ("expression", entries), lambda _: None)
+        entries, more_accurate = plain.to_compute(budget, easy)
+        lowered = build(model, "quantity", ("expression", tuple(entries)), lambda _: None)
     except (Abandoned, SymgeoError):
         return None
-    shorter = lowered.operations < 0.8 * raising.operations
-    return tensor(entries).reshape(raising.shape) if shorter else None
+    worthwhile = lowered.operations < (2 if more_accurate else 0.8) * plain.operations
+    return tensor(entries).reshape(plain.shape) if worthwhile else None
 
 
 @recipe
@@ -96,7 +135,7 @@ def short_quantity(process: Dynamics, inputs: Inputs, *request: Any) -> Outputs:
     x, time = inputs("x", process.declared.size), inputs("time")
     found = _short_formulas(process.model, request)
     if found is None:
-        return _derive(process, inputs, _short_symbols(process.model, request[0]), request)
+        return _derive(process, inputs, _plain_symbols(process.model, request[0]), request)
     return {"value": process.evaluate(found, x, time)}
 
 

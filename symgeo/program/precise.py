@@ -1,0 +1,138 @@
+"""Run a program in float64 or in long decimals, and see how far rounding moves its results.
+
+Each operation's result is jittered by about its own rounding, so digits that cancel differ from
+run to run. This is Monte Carlo arithmetic. Decimals also have no overflow to speak of.
+"""
+
+from __future__ import annotations
+
+import decimal
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+import mpmath
+import numpy as np
+from numpy.typing import NDArray
+
+from symgeo.program.functions import CONSTANTS, STEPS, numeric, read_unknown
+from symgeo.program.program import Operand, Program
+
+Array = NDArray[Any]
+
+# What only picks among its arguments, or is a whole number, is not rounded.
+_UNROUNDED = STEPS | {"where", "maximum", "minimum", "abs"}
+# Past 10 to this power, mpmath would take long over a sine or an exponential.
+_LARGEST_EXPONENT = 400
+_NAN, _INFINITY = Decimal("NaN"), Decimal("Infinity")
+
+
+def in_floats(
+    program: Program,
+    results: Sequence[Operand],
+    inputs: Array,
+    unknowns: Sequence[Any] = (),
+    rng: np.random.Generator | None = None,
+) -> Array:
+    """The results in rows, for inputs in rows. With `rng`, inputs and operations are jittered."""
+    lanes = inputs.shape[1]
+    noise = None if rng is None else 1 + rng.integers(-2, 3, 1024 + lanes) * 2.0**-52
+
+    def jitter(value: Any) -> Any:
+        if rng is None or noise is None:
+            return value
+        return value * noise[rng.integers(1024) :][:lanes]
+
+    def apply(op: str, *args: Any) -> Any:
+        if not args:
+            return jitter(np.float64(CONSTANTS.get(op) or unknowns[read_unknown(op)[0]]))
+        value = numeric(op)(*args)
+        return value * 1.0 if op in _UNROUNDED else jitter(value)
+
+    with np.errstate(all="ignore"):
+        found = program.run(results, list(map(jitter, inputs)), np.float64, apply)
+    return np.array([np.broadcast_to(row, lanes) for row in found]).reshape(len(results), lanes)
+
+
+def in_decimals(
+    program: Program,
+    results: Sequence[Operand],
+    inputs: Array,
+    unknowns: Sequence[Any],
+    digits: int,
+) -> tuple[Array, Array]:
+    """The results, worked to so many digits and rounded to floats, and their errors."""
+    rng, lanes, library = np.random.default_rng(0), inputs.shape[1], mpmath.MPContext()
+    library.dps = digits
+
+    def apply(op: str, *args: Any) -> Any:
+        if not args:
+            known = op in CONSTANTS
+            number = getattr(library, op) if known else unknowns[read_unknown(op)[0]].evalf(digits)
+            return Decimal(str(number))
+        if op in _EXACT:
+            value = _EXACT[op](*args)
+        else:
+            value = np.frompyfunc(lambda *each: _call(library, op, *each), len(args), 1)(*args)
+        return value if op in _UNROUNDED else value * noise[rng.integers(64) :][: 2 * lanes]
+
+    limits = {"Emax": decimal.MAX_EMAX, "Emin": decimal.MIN_EMIN}
+    with decimal.localcontext(prec=digits + 5, traps=[], **limits), np.errstate(all="ignore"):
+        noise = 1 + _decimals(rng.uniform(-1, 1, 64 + 2 * lanes)) * Decimal(10) ** -digits
+        found = program.run(results, _decimals(np.tile(inputs, 2)), Decimal, apply)
+        runs = np.array([np.broadcast_to(row, 2 * lanes) for row in found], dtype=object)
+        first, second = runs[:, :lanes], runs[:, lanes:]
+        return first.astype(float), np.abs((first - second).astype(float))
+
+
+_decimals = np.frompyfunc(Decimal, 1, 1)
+
+
+def _remainder(a: Decimal, b: Decimal) -> Decimal:
+    return a - b * (a / b).to_integral_value(decimal.ROUND_FLOOR)
+
+
+def _each(function: Any, count: int = 2) -> Any:
+    return np.frompyfunc(lambda *args: Decimal(function(*args)), count, 1)
+
+
+_EXACT: dict[str, Any] = {
+    "add": np.add,
+    "multiply": np.multiply,
+    "divide": np.divide,
+    "reciprocal": lambda a: 1 / a,
+    "abs": abs,
+    "sqrt": _each(Decimal.sqrt, 1),
+    "sign": _each(lambda a: a.compare(0), 1),
+    "floor": _each(lambda a: a.to_integral_value(decimal.ROUND_FLOOR), 1),
+    "remainder": _each(_remainder),
+    "where": _each(lambda condition, a, b: a if condition else b, 3),
+    "maximum": _each(lambda a, b: a if a.is_nan() or a > b else b),
+    "minimum": _each(lambda a, b: a if a.is_nan() or a < b else b),
+    "less": _each(lambda a, b: a < b),
+    "less_equal": _each(lambda a, b: a <= b),
+    "equal": _each(lambda a, b: a == b),
+    "not_equal": _each(lambda a, b: a != b),
+    "logical_and": _each(lambda a, b: bool(a and b)),
+    "logical_or": _each(lambda a, b: bool(a or b)),
+}
+
+
+def _call(library: Any, op: str, *args: Decimal) -> Decimal:
+    """A transcendental function. Where mpmath cannot say, its limit in floats will do."""
+    logarithmic = op in ("log", "arcsinh", "arccosh", "arctan", "arctan2", "power")
+    largest = decimal.MAX_EMAX if logarithmic else _LARGEST_EXPONENT
+    if not all(a.is_finite() and a and a.adjusted() < largest for a in args):
+        if op not in ("arccos", "arctan2", "arctan") or any(a.is_nan() for a in args):
+            return Decimal(float(numeric(op)(*map(float, args))))
+    if op in ("exp", "sinh", "cosh", "tanh", "erf", "erfc") and args[0].adjusted() > 17:
+        return Decimal(float(numeric(op)(float(args[0]))))
+    if op == "power" and args[1].adjusted() > 17:
+        return _NAN
+    numbers = [library.mpf(str(a) if a.is_finite() else float(a)) for a in args]
+    value = getattr(library, op.replace("arc", "a"))(*numbers)
+    if not isinstance(value, library.mpf):
+        return _NAN
+    if abs(library.mag(value)) > decimal.MAX_EMAX:
+        return Decimal(float(value)) if abs(value) < 1 else _INFINITY * int(library.sign(value))
+    return Decimal(str(value))

@@ -1,0 +1,108 @@
+"""Random inputs at which a formula is likely to show its faults: large, small, and far out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symgeo.program.precise import Array, in_floats
+from symgeo.program.program import CONSTANT, Operand, Program
+
+_POINTS = 320
+# The decades that a point's numbers spread over. In the last, exponentials start to overflow.
+_DECADES = np.resize([(-0.5, 0.5), (-1.5, 1.5), (-4, 4), (-12, 12), (1.3, 3)], (_POINTS, 2)).T
+_WALK, _NEWTON_STEPS = 40, 80
+
+
+def probe_points(program: Program, symbols: Sequence[Any], unknowns: Sequence[Any]) -> Array:
+    """Columns of inputs at which the outputs `zero` vanish and those in `positive` are so.
+
+    The output `normals` is the Jacobian of `zero` by the input `x`.
+    """
+    rng = np.random.default_rng(0)
+    signs = np.array([bool(s.is_nonnegative) - bool(s.is_nonpositive) for s in symbols])[:, None]
+    whole = np.array([bool(symbol.is_integer) for symbol in symbols])[:, None]
+    shifts = _shifts(program)
+
+    def run(results: Sequence[Operand], x: Array) -> Array:
+        return in_floats(program, results, x, unknowns)
+
+    def draw() -> Array:
+        shape = len(symbols), _POINTS
+        x = 10 ** rng.uniform(*_DECADES, shape)
+        x *= np.where(signs, signs, rng.choice([-1, 1], shape))
+        x[:, -_POINTS // 8 :] *= rng.random((len(x), _POINTS // 8)) < 0.5
+        return np.where(whole, np.round(x), x)
+
+    def faults(x: Array) -> Array:
+        strict = np.array([bool(s.is_nonzero) for s in symbols])[:, None]
+        wrong = (signs * x < 0) | (strict & (x == 0)) | ~np.isfinite(x)
+        return wrong.sum(axis=0) + (~(run(program.output("positive"), x) > 0)).sum(axis=0)
+
+    def centred(x: Array) -> Array:
+        """A third of the points go close to where sums such as x − c vanish."""
+        for row in rng.permutation([row for row in shifts if not whole[row]]).astype(int):
+            terms = run([term for pair in shifts[row] for term in pair], x).reshape(-1, 2, _POINTS)
+            own, other = terms[rng.integers(len(terms), size=_POINTS), :, np.arange(_POINTS)].T
+            centre = -x[row] * other / own
+            near = 10 ** rng.uniform(-9, -1, _POINTS) * centre
+            offset = np.where(np.abs(x[row]) < np.abs(centre), x[row], near)
+            moved = (np.arange(_POINTS) % 3 == 0) & (np.abs(offset) > 1e-13 * np.abs(centre))
+            x[row] = np.where(moved & np.isfinite(centre), centre + offset, x[row])
+        return x
+
+    with np.errstate(all="ignore"):
+        x = centred(draw())
+        wrong = faults(x)
+        for _ in range(_WALK):
+            if np.mean(wrong > 0) < 0.2:
+                break
+            trial = np.where(rng.random(x.shape) < max(0.3, 1 / len(x)), draw(), x)
+            left = faults(trial)
+            better = (wrong > 0) & (left <= wrong)
+            x, wrong = np.where(better, trial, x), np.where(better, left, wrong)
+        if program.output("zero"):
+            x = _settled(program, x, run)
+        return x[:, faults(x) == 0]
+
+
+def _shifts(program: Program) -> dict[int, list[tuple[Operand, Operand]]]:
+    """For each input, the sums in which a multiple of it is one term: that term, and the other."""
+    linear = {row: {row} for row in range(program.input_size)}
+    plain = {CONSTANT, *linear}
+    found: dict[int, list[tuple[Operand, Operand]]] = {}
+    for index, (op, args) in enumerate(program.instructions, start=program.input_size):
+        if not all(arg in plain for _, arg in args):
+            continue
+        plain.add(index)
+        rows = [linear.get(arg, set()) for _, arg in args]
+        if op == "multiply":
+            linear[index] = rows[0] ^ rows[1]
+        elif op == "add":
+            plain.remove(index)
+            for own, pair in zip(rows, (args, args[::-1]), strict=True):
+                for row in sorted(own):
+                    found.setdefault(row, []).append((pair[0], pair[1]))
+    return found
+
+
+def _settled(program: Program, x: Array, run: Any) -> Array:
+    """The points on which Newton's method solves the equations to rounding."""
+    rows, count = program.input_rows["x"], len(program.output("zero"))
+    results, done = program.output("zero") + program.output("normals"), []
+    for _ in range(_NEWTON_STEPS):
+        found = run(results, x)
+        values, normals = found[:count].T, found[count:].T.reshape(-1, count, len(rows))
+        rounding = 4e-16 * np.einsum("lij,jl->li", np.abs(normals), np.abs(x[rows]))
+        solved = (np.abs(values) <= rounding).all(axis=1) & normals.any(axis=2).all(axis=1)
+        done.append(x[:, solved])
+        gram = normals @ normals.transpose(0, 2, 1)
+        gram += np.eye(count) * (1e-14 * gram + 1e-300)
+        left = ~solved & np.isfinite(gram).all(axis=(1, 2)) & np.isfinite(values).all(axis=1)
+        if not left.any():
+            break
+        x, weights = x[:, left], np.linalg.solve(gram[left], values[left, :, None])
+        x[rows] -= (weights * normals[left]).sum(axis=1).T
+    return np.concatenate(done, axis=1)
