@@ -111,106 +111,78 @@ def christoffel(points, a_1=1.0, a_2=0.8, a_3=0.5):
         a_3: A parameter.
 
     Returns:
-        Shape (..., 3, 3, 3), in 174 operations for each point.
+        Shape (..., 3, 3, 3), in 163 operations for each point.
     """
     points = np.asarray(points, dtype=np.float64)
     batch = points.shape[:-1]
     x, y, z = np.moveaxis(points, -1, 0)
-    t0 = (1.0 / a_1)**2
-    t1 = x * t0
-    t2 = (1.0 / a_2)**2
-    t3 = y * t2
-    t4 = (1.0 / a_3)**2
-    t5 = z * t4
-    t6 = 1.0 / (t1**2 + t3**2 + t5**2)
-    t7 = t0 * t6
-    t8 = t1 * t7
-    t9 = t1 * t6
-    t10 = t1 * t8
-    t11 = t8 - t9 * t10
-    t12 = t2 * t6
-    t13 = t1 * t12
-    t14 = t3 * t13
-    t15 = t9 * t14
-    t16 = t4 * t6
-    t17 = t1 * t16
-    t18 = t5 * t17
-    t19 = t9 * t18
-    t20 = t1 * t11 - t3 * t15 - t5 * t19
-    t21 = t3 * t6
-    t22 = t5 * t6
-    t23 = t21 * t10
-    t24 = t13 - t21 * t14
-    t25 = t21 * t18
-    t26 = t1 * t23 - t3 * t24 + t5 * t25
-    t27 = t22 * t10
-    t28 = t22 * t14
-    t29 = t17 - t22 * t18
-    t30 = t1 * t27 + t3 * t28 - t5 * t29
-    t31 = t3 * t7
-    t32 = t1 * t31
-    t33 = t31 - t9 * t32
-    t34 = t3 * t12
-    t35 = t3 * t34
-    t36 = t9 * t35
-    t37 = t3 * t16
-    t38 = t5 * t37
-    t39 = t9 * t38
-    t40 = t1 * t33 - t3 * t36 - t5 * t39
-    t41 = t21 * t32
-    t42 = t34 - t21 * t35
-    t43 = t21 * t38
-    t44 = t1 * t41 - t3 * t42 + t5 * t43
-    t45 = t22 * t32
-    t46 = t22 * t35
-    t47 = t37 - t22 * t38
-    t48 = t1 * t45 + t3 * t46 - t5 * t47
-    t49 = t5 * t7
-    t50 = t1 * t49
-    t51 = t49 - t9 * t50
-    t52 = t5 * t12
-    t53 = t3 * t52
-    t54 = t9 * t53
-    t55 = t5 * t16
-    t56 = t5 * t55
-    t57 = t9 * t56
-    t58 = t1 * t51 - t3 * t54 - t5 * t57
-    t59 = t21 * t50
-    t60 = t52 - t21 * t53
-    t61 = t21 * t56
-    t62 = t1 * t59 - t3 * t60 + t5 * t61
-    t63 = t22 * t50
-    t64 = t22 * t53
-    t65 = t55 - t22 * t56
-    t66 = t1 * t63 + t3 * t64 - t5 * t65
+    inverse_a_3 = 1.0 / a_3
+    t0 = inverse_a_3**2
+    t1 = t0**2
+    inverse_a_2 = 1.0 / a_2
+    t2 = inverse_a_2**2
+    t3 = t2**2
+    square_y = y**2
+    square_z = z**2
+    t4 = square_y * square_z
+    t5 = (inverse_a_3 * t0)**2
+    inverse_a_1 = 1.0 / a_1
+    t6 = inverse_a_1**2
+    square_x = x**2
+    t7 = square_x * square_z
+    t8 = (inverse_a_2 * t2)**2
+    t9 = square_x * square_y
+    t10 = square_y**2 * t3**2
+    t11 = square_z**2 * t1**2
+    t12 = t10 + t11 + t6 * t9 * t8 + t6 * t7 * t5 + 2.0 * t3 * t4 * t1
+    t13 = t6**2
+    t14 = t13 * square_x
+    t15 = square_y * t3
+    t16 = 1.0 / (t14 + t15 + square_z * t1)
+    t17 = t16 * t16**2
+    t18 = t2 * square_z * t1
+    t19 = t6 * square_z * t1
+    t20 = t6 * square_y * t3
+    t21 = t14 * t2
+    t22 = t20 - (square_z * t5 - t21) + t19 + t18
+    t23 = y * square_x * t13 * t2 * t17 * t22
+    t24 = t15 * t0
+    t25 = t14 * t0
+    t26 = t20 - (square_y * t8 - t25) + t24 + t19
+    t27 = z * square_x * t13 * t0 * t17 * t26
+    t28 = (inverse_a_1 * t6)**2
+    t29 = square_x**2 * t13**2
+    t30 = t11 + t29 + t9 * t28 * t2 + t2 * t4 * t5 + 2.0 * t13 * t7 * t1
+    t31 = x * t6
+    t32 = t21 - square_x * t28 + t25 + t24 + t18
+    t33 = x * y * z * t6 * t2 * t0 * t17
+    t34 = t32 * t33
+    t35 = t10 + t29 + t7 * t28 * t0 + t8 * t4 * t0 + 2.0 * t13 * t9 * t3
+    t36 = x * square_y * t6 * t3 * t17 * t22
+    t37 = t26 * t33
+    t38 = z * square_y * t3 * t0 * t17 * t32
+    t39 = t22 * t33
+    t40 = x * square_z * t6 * t1 * t17 * t26
+    t41 = y * square_z * t2 * t1 * t17 * t32
     out = np.zeros((*batch, 3, 3, 3))
-    out[..., 0, 0, 0] = t11 - t9 * t20
-    out[..., 0, 0, 1] = -(t15 + t21 * t20)
-    out[..., 0, 0, 2] = -(t19 + t22 * t20)
-    out[..., 0, 1, 0] = t9 * t26 - t23
-    out[..., 0, 1, 1] = t24 + t21 * t26
-    out[..., 0, 1, 2] = t22 * t26 - t25
-    out[..., 0, 2, 0] = t9 * t30 - t27
-    out[..., 0, 2, 1] = t21 * t30 - t28
-    out[..., 0, 2, 2] = t29 + t22 * t30
-    out[..., 1, 0, 0] = t33 - t9 * t40
-    out[..., 1, 0, 1] = -(t36 + t21 * t40)
-    out[..., 1, 0, 2] = -(t39 + t22 * t40)
-    out[..., 1, 1, 0] = t9 * t44 - t41
-    out[..., 1, 1, 1] = t42 + t21 * t44
-    out[..., 1, 1, 2] = t22 * t44 - t43
-    out[..., 1, 2, 0] = t9 * t48 - t45
-    out[..., 1, 2, 1] = t21 * t48 - t46
-    out[..., 1, 2, 2] = t47 + t22 * t48
-    out[..., 2, 0, 0] = t51 - t9 * t58
-    out[..., 2, 0, 1] = -(t54 + t21 * t58)
-    out[..., 2, 0, 2] = -(t57 + t22 * t58)
-    out[..., 2, 1, 0] = t9 * t62 - t59
-    out[..., 2, 1, 1] = t60 + t21 * t62
-    out[..., 2, 1, 2] = t22 * t62 - t61
-    out[..., 2, 2, 0] = t9 * t66 - t63
-    out[..., 2, 2, 1] = t21 * t66 - t64
-    out[..., 2, 2, 2] = t65 + t22 * t66
+    out[..., 0, 0, 0] = x * t13 * t17 * t12
+    out[..., 0, 0, 1] = out[..., 0, 1, 0] = -t23
+    out[..., 0, 0, 2] = out[..., 0, 2, 0] = -t27
+    out[..., 0, 1, 1] = t2 * t31 * t17 * t30
+    out[..., 0, 1, 2] = out[..., 0, 2, 1] = -t34
+    out[..., 0, 2, 2] = t0 * t31 * t17 * t35
+    out[..., 1, 0, 0] = y * t6 * t2 * t17 * t12
+    out[..., 1, 0, 1] = out[..., 1, 1, 0] = -t36
+    out[..., 1, 0, 2] = out[..., 1, 2, 0] = -t37
+    out[..., 1, 1, 1] = y * t3 * t17 * t30
+    out[..., 1, 1, 2] = out[..., 1, 2, 1] = -t38
+    out[..., 1, 2, 2] = y * t2 * t0 * t17 * t35
+    out[..., 2, 0, 0] = z * t6 * t0 * t17 * t12
+    out[..., 2, 0, 1] = out[..., 2, 1, 0] = -t39
+    out[..., 2, 0, 2] = out[..., 2, 2, 0] = -t40
+    out[..., 2, 1, 1] = z * t2 * t0 * t17 * t30
+    out[..., 2, 1, 2] = out[..., 2, 2, 1] = -t41
+    out[..., 2, 2, 2] = z * t1 * t17 * t35
     return out
 
 

@@ -158,13 +158,13 @@ def step(points, dt, noise):
         noise: Standard normal draws, of shape (..., 3).
 
     Returns:
-        Shape (..., 3, 3), in 105 operations for each point.
+        Shape (..., 3, 3), in 95 operations for each point.
     """
     points = np.asarray(points, dtype=np.float64)
     dt = np.asarray(dt, dtype=np.float64)
     noise = np.asarray(noise, dtype=np.float64)
     batch = np.broadcast_shapes(points.shape[:-2], dt.shape, noise.shape[:-1])
-    (X11, X12, X13), (X21, X22, X23), (X31, X32, X33) = np.moveaxis(points, (-2, -1), (0, 1))
+    (X11, X12, X13), (X21, X22, X23), (_, _, X33) = np.moveaxis(points, (-2, -1), (0, 1))
     w1, w2, w3 = np.moveaxis(noise, -1, 0)
     sqrt_dt = np.sqrt(dt)
     t0 = w1 * sqrt_dt
@@ -211,7 +211,5 @@ def step(points, dt, noise):
     out[..., 1, 0] = 2.0 * X22 * t9 - X21 * t10
     out[..., 1, 1] = X22 * t11 - X21 * t12
     out[..., 1, 2] = X21 * t35 - X22 * t36 + X23
-    out[..., 2, 0] = 2.0 * X32 * t9 - X31 * t10
-    out[..., 2, 1] = X32 * t11 - X31 * t12
-    out[..., 2, 2] = X31 * t35 - X32 * t36 + X33
+    out[..., 2, 2] = X33
     return out

@@ -173,27 +173,28 @@ def projection(points, R=2.0, r=1.0):
         r: A parameter.
 
     Returns:
-        Shape (..., 3, 3), in 16 operations for each point.
+        Shape (..., 3, 3), in 18 operations for each point.
     """
     points = np.asarray(points, dtype=np.float64)
     batch = points.shape[:-1]
     u, v = np.moveaxis(points, -1, 0)
-    cos_u = np.cos(u)
-    cos_v = np.cos(v)
-    t0 = cos_v**2
-    t1 = cos_u**2 * t0
     sin_u = np.sin(u)
-    t2 = cos_u * t0 * sin_u
+    cos_u = np.cos(u)
+    t0 = cos_u**2
     sin_v = np.sin(v)
-    t3 = cos_u * cos_v * sin_v
-    t4 = cos_v * sin_u * sin_v
+    t1 = sin_v**2
+    cos_v = np.cos(v)
+    t2 = cos_v**2
+    t3 = cos_u * t2 * sin_u
+    t4 = cos_u * cos_v * sin_v
+    t5 = sin_u * cos_v * sin_v
     out = np.zeros((*batch, 3, 3))
-    out[..., 0, 0] = 1.0 - t1
-    out[..., 0, 1] = out[..., 1, 0] = -t2
-    out[..., 0, 2] = out[..., 2, 0] = -t3
-    out[..., 1, 1] = t1 + sin_v**2
-    out[..., 1, 2] = out[..., 2, 1] = -t4
-    out[..., 2, 2] = t0
+    out[..., 0, 0] = sin_u**2 + t0 * t1
+    out[..., 0, 1] = out[..., 1, 0] = -t3
+    out[..., 0, 2] = out[..., 2, 0] = -t4
+    out[..., 1, 1] = t1 + t0 * t2
+    out[..., 1, 2] = out[..., 2, 1] = -t5
+    out[..., 2, 2] = t2
     return out
 
 

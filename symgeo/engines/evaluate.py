@@ -70,7 +70,7 @@ def evaluate(kernels: Kernels, request: tuple[Any, ...], points: Any, time: Any)
 def _enter(kernels: Kernels, points: Any, has_formulas: bool) -> tuple[Array, tuple[int, ...]]:
     """Points as columns. In a chart they are used where they lie, with no copy."""
     if kernels.size == kernels.dim and not any(part.basis for part in kernels.model.space.parts):
-        rows, batch = as_rows(points, kernels.point_shape, "points")
+        rows, batch = kernels.rows(points, "points")
         entries = kernels.layout.points.entries
         firsts = [entries.index(entry) for entry in entries]
         if all(i == j or np.array_equal(rows[:, i], rows[:, j]) for i, j in enumerate(firsts)):

@@ -84,8 +84,10 @@ def _growth(term: Scalar, varying: Container[Node]) -> tuple[Any, Term, Any] | N
     if not isinstance(term, Term):
         return None
     node = term.node
-    splits: Any = [(1.0, Term(1.0, node))]
-    for weight, power in (node.args, node.args[::-1]) if node.op == "multiply" else splits:
+    splits: Any = (
+        (node.args, node.args[::-1]) if node.op == "multiply" else [(1.0, Term(1.0, node))]
+    )
+    for weight, power in splits:
         inverse = power.node.op == "reciprocal"
         inner = power.node.args[0].node if inverse else power.node
         if inner.op == "exp" and inner in varying:

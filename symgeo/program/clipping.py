@@ -85,9 +85,9 @@ def _both(a: Any, b: Any) -> Any:
 
 def _join(op: str, a: Any, b: Any) -> Any:
     for whole, part in ((a, b), (b, a)):
-        if isinstance(whole, Term) and whole.node.op in CONNECTIVES:
-            if any(_same(arg, part) for arg in whole.node.args):
-                return whole if whole.node.op == op else part
+        joined = isinstance(whole, Term) and whole.node.op in CONNECTIVES
+        if joined and any(_same(arg, part) for arg in whole.node.args):
+            return whole if whole.node.op == op else part
     return a if _same(a, b) else call(op, a, b)
 
 

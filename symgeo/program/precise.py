@@ -23,8 +23,7 @@ Array = NDArray[Any]
 # What only picks among its arguments, or is a whole number, is not rounded.
 _UNROUNDED = STEPS | {"where", "maximum", "minimum", "abs"}
 # Past 10 to this power, mpmath would take long over a sine or an exponential.
-_LARGEST_EXPONENT = 400
-_NAN, _INFINITY = Decimal("NaN"), Decimal("Infinity")
+_LARGEST_EXPONENT = 30
 
 
 def in_floats(
@@ -76,8 +75,8 @@ def in_decimals(
             value = np.frompyfunc(lambda *each: _call(library, op, *each), len(args), 1)(*args)
         return value if op in _UNROUNDED else value * noise[rng.integers(64) :][: 2 * lanes]
 
-    limits = {"Emax": decimal.MAX_EMAX, "Emin": decimal.MIN_EMIN}
-    with decimal.localcontext(prec=digits + 5, traps=[], **limits), np.errstate(all="ignore"):
+    context = decimal.Context(digits + 5, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX, traps=[])
+    with decimal.localcontext(context), np.errstate(all="ignore"):
         noise = 1 + _decimals(rng.uniform(-1, 1, 64 + 2 * lanes)) * Decimal(10) ** -digits
         found = program.run(results, _decimals(np.tile(inputs, 2)), Decimal, apply)
         runs = np.array([np.broadcast_to(row, 2 * lanes) for row in found], dtype=object)
@@ -119,20 +118,13 @@ _EXACT: dict[str, Any] = {
 
 
 def _call(library: Any, op: str, *args: Decimal) -> Decimal:
-    """A transcendental function. Where mpmath cannot say, its limit in floats will do."""
-    logarithmic = op in ("log", "arcsinh", "arccosh", "arctan", "arctan2", "power")
-    largest = decimal.MAX_EMAX if logarithmic else _LARGEST_EXPONENT
-    if not all(a.is_finite() and a and a.adjusted() < largest for a in args):
-        if op not in ("arccos", "arctan2", "arctan") or any(a.is_nan() for a in args):
-            return Decimal(float(numeric(op)(*map(float, args))))
-    if op in ("exp", "sinh", "cosh", "tanh", "erf", "erfc") and args[0].adjusted() > 17:
-        return Decimal(float(numeric(op)(float(args[0]))))
-    if op == "power" and args[1].adjusted() > 17:
-        return _NAN
-    numbers = [library.mpf(str(a) if a.is_finite() else float(a)) for a in args]
-    value = getattr(library, op.replace("arc", "a"))(*numbers)
+    """A transcendental function. At zero, and too far out for mpmath, floats have its limit."""
+    last = args[-1]
+    extreme = not all(arg.is_finite() and arg for arg in args)
+    if extreme or (last.adjusted() > _LARGEST_EXPONENT and not op.startswith(("log", "arc"))):
+        return Decimal(float(numeric(op)(*map(float, args))))
+    value = getattr(library, op.replace("arc", "a"))(*(library.mpf(str(arg)) for arg in args))
     if not isinstance(value, library.mpf):
-        return _NAN
-    if abs(library.mag(value)) > decimal.MAX_EMAX:
-        return Decimal(float(value)) if abs(value) < 1 else _INFINITY * int(library.sign(value))
-    return Decimal(str(value))
+        return Decimal("NaN")
+    in_range = abs(library.mag(value)) < decimal.MAX_EMAX
+    return Decimal(str(value) if in_range else float(value))

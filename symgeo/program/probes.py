@@ -31,7 +31,7 @@ def probe_points(program: Program, symbols: Sequence[Any], unknowns: Sequence[An
 
     def draw() -> Array:
         shape = len(symbols), _POINTS
-        x = 10 ** rng.uniform(*_DECADES, shape)
+        x = 10 ** rng.uniform(_DECADES[0], _DECADES[1], shape)
         x *= np.where(signs, signs, rng.choice([-1, 1], shape))
         x[:, -_POINTS // 8 :] *= rng.random((len(x), _POINTS // 8)) < 0.5
         return np.where(whole, np.round(x), x)
