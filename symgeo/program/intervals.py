@@ -1,0 +1,198 @@
+"""Interval arithmetic as a transformation of the graph: each node becomes a low and a high node.
+
+So bounds are programs like any other, and run on every backend. They are not rounded outwards,
+and hold to rounding. A bound of NaN says nothing. Moore, Interval Analysis (1966).
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from symgeo.program.functions import absolute, call, less, maximum, minimum, where
+from symgeo.program.graph import Node, Scalar, Term, ordered_nodes, reciprocal
+
+
+class Interval(NamedTuple):
+    low: Any
+    high: Any
+
+    @property
+    def width(self) -> Any:
+        return 0.0 if self.is_point else self.high - self.low
+
+    @property
+    def is_point(self) -> bool:
+        """Whether the two ends are the same expression."""
+        low, high = (end if not isinstance(end, Term) else (end.scale, end.node) for end in self)
+        return bool(low == high)
+
+    def scaled(self, factor: float) -> Interval:
+        low, high = self.low * factor, self.high * factor
+        return Interval(low, high) if factor > 0 else Interval(high, low)
+
+
+def either(condition: Scalar, yes: Interval, no: Interval) -> Interval:
+    return Interval(where(condition, yes.low, no.low), where(condition, yes.high, no.high))
+
+
+def excludes_zero(a: Interval) -> Any:
+    return call("logical_or", less(0.0, a.low), less(a.high, 0.0))
+
+
+def _hull(*values: Any) -> Interval:
+    return Interval(functools.reduce(minimum, values), functools.reduce(maximum, values))
+
+
+def _multiply(a: Interval, b: Interval) -> Interval:
+    ends = [[own.low] if own.is_point else own for own in (a, b)]
+    return _hull(*(first * second for first in ends[0] for second in ends[1]))
+
+
+def _absolute(a: Interval) -> Interval:
+    return Interval(maximum(maximum(a.low, -a.high), 0.0), maximum(-a.low, a.high))
+
+
+def square(a: Interval) -> Interval:
+    return a._make([a.low * a.low] * 2 if a.is_point else (end * end for end in _absolute(a)))
+
+
+def _reciprocal(a: Interval) -> Interval:
+    # An end at zero leaves the other bound standing.
+    low = where(less(a.high, 0.0), reciprocal(a.high), -math.inf)
+    low = where(call("less_equal", 0.0, a.low), reciprocal(absolute(a.high)), low)
+    return Interval(low, where(excludes_zero(a), reciprocal(a.low), math.inf))
+
+
+def _monotone(op: str, rising: bool = True, domain: tuple[Any, Any] = (None, None)) -> Any:
+    """The rule for a monotone function. What lies outside its domain is cut off."""
+
+    def rule(*args: Interval) -> Interval:
+        lows, highs = zip(*args, strict=True)
+        if domain[0] is not None:
+            lows = (maximum(lows[0], domain[0]),)
+        if domain[1] is not None:
+            highs = (minimum(highs[0], domain[1]),)
+        ends = call(op, *lows), call(op, *highs)
+        return Interval(*(ends if rising else ends[::-1]))
+
+    return rule
+
+
+def _avoids(a: Interval, phase: float, period: float) -> Any:
+    """Whether the interval lies between two neighbours in phase + period·ℤ."""
+    return less(call("floor", (a.high - phase) * (1 / period)), (a.low - phase) * (1 / period))
+
+
+def _wave(op: str, crest: float) -> Callable[[Interval], Interval]:
+    def rule(a: Interval) -> Interval:
+        ends = _hull(call(op, a.low), call(op, a.high))
+        return Interval(
+            where(_avoids(a, crest + math.pi, math.tau), ends.low, -1.0),
+            where(_avoids(a, crest, math.tau), ends.high, 1.0),
+        )
+
+    return rule
+
+
+def _power(a: Interval, b: Interval) -> Interval:
+    """A negative base has a power only where the exponent is whole, and then of either sign."""
+    bases, exponents = _absolute(a), [b.low] if b.is_point else b
+    sizes = _hull(*(call("power", base, exponent) for base in bases for exponent in exponents))
+    whole = call("floor", b.low)
+    fraction = call("logical_and", less(whole, b.low), less(b.high, whole + 1))
+    signed = where(fraction, 0.0, less(a.low, 0.0))
+    return Interval(where(signed, -sizes.high, sizes.low), sizes.high)
+
+
+def _angle(y: Interval, x: Interval) -> Interval:
+    corners = _hull(*(call("arctan2", rise, run) for rise in y for run in x))
+    off_cut = call("logical_or", less(0.0, x.low), excludes_zero(y))
+    return either(off_cut, corners, Interval(-math.pi, math.pi))
+
+
+def _remainder(a: Interval, b: Interval) -> Interval:
+    turns = RULES["floor"](_multiply(a, _reciprocal(b)))
+    whole = _multiply(turns, b)
+    within = Interval(a.low - whole.high, a.high - whole.low)
+    return either(less(turns.width, 0.5), within, _hull(0.0, *b))
+
+
+def _order(op: str, opposite: str) -> Callable[[Interval, Interval], Interval]:
+    return lambda a, b: Interval(
+        call(op, a.high, b.low), where(call(opposite, b.high, a.low), 0.0, 1.0)
+    )
+
+
+def _equal(a: Interval, b: Interval) -> Interval:
+    gap = Interval(a.low - b.high, a.high - b.low)
+    return Interval(call("equal", _absolute(gap).high, 0.0), where(excludes_zero(gap), 0.0, 1.0))
+
+
+def _where(condition: Interval, yes: Interval, no: Interval) -> Interval:
+    both = Interval(minimum(yes.low, no.low), maximum(yes.high, no.high))
+    return either(condition.low, yes, either(condition.high, both, no))
+
+
+_RISING = (
+    *("add", "maximum", "minimum", "logical_and", "logical_or", "sign", "floor"),
+    *("exp", "expm1", "sinh", "tanh", "arctan", "arcsinh", "erf"),
+)
+RULES: dict[str, Callable[..., Interval]] = {op: _monotone(op) for op in _RISING} | {
+    "multiply": _multiply,
+    "reciprocal": _reciprocal,
+    "divide": lambda a, b: _multiply(a, _reciprocal(b)),
+    "remainder": _remainder,
+    "abs": _absolute,
+    "power": _power,
+    "sqrt": _monotone("sqrt", domain=(0.0, None)),
+    "log": _monotone("log", domain=(0.0, None)),
+    "log1p": _monotone("log1p", domain=(-1.0, None)),
+    "erfc": _monotone("erfc", rising=False),
+    "sin": _wave("sin", math.pi / 2),
+    "cos": _wave("cos", 0.0),
+    "tan": lambda a: either(
+        _avoids(a, math.pi / 2, math.pi), _monotone("tan")(a), Interval(-math.inf, math.inf)
+    ),
+    "cosh": lambda a: _monotone("cosh")(_absolute(a)),
+    "arcsin": _monotone("arcsin", domain=(-1.0, 1.0)),
+    "arccos": _monotone("arccos", rising=False, domain=(-1.0, 1.0)),
+    "arctanh": _monotone("arctanh", domain=(-1.0, 1.0)),
+    "arccosh": _monotone("arccosh", domain=(1.0, None)),
+    "arctan2": _angle,
+    "less": _order("less", "less_equal"),
+    "less_equal": _order("less_equal", "less"),
+    "equal": _equal,
+    "not_equal": lambda a, b: Interval(*(where(end, 0.0, 1.0) for end in _equal(a, b)[::-1])),
+    "where": _where,
+}
+
+
+def is_square(node: Node) -> bool:
+    return node.op == "multiply" and len({getattr(arg, "node", None) for arg in node.args}) == 1
+
+
+class Enclosure:
+    """Bounds on any value, as the `variables` range over their `intervals`."""
+
+    def __init__(self, variables: Iterable[Term], intervals: Iterable[Interval]) -> None:
+        self._known = {v.node: box for v, box in zip(variables, intervals, strict=True)}
+
+    def __call__(self, value: Scalar) -> Interval:
+        if not isinstance(value, Term):
+            return Interval(value, value)
+        if value.node not in self._known:
+            for node in ordered_nodes([value]):
+                if node not in self._known:
+                    self._known[node] = self.of_node(node, [self(arg) for arg in node.args])
+        return self._known[value.node].scaled(value.scale)
+
+    def of_node(self, node: Node, args: list[Interval]) -> Interval:
+        if all(arg.is_point for arg in args):
+            return Interval(Term(1.0, node), Term(1.0, node))
+        if is_square(node):
+            first, second = (arg.scale for arg in node.args if isinstance(arg, Term))
+            return square(args[0]).scaled(second / first)
+        return RULES[node.op](*args)
