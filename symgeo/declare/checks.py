@@ -1,74 +1,106 @@
-"""Checks of a declaration, made numerically at sample points of the manifold."""
+"""Checks of a declaration, made at the probes to which its formulas point."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
+import sympy as sp
 
 from symgeo.backends.job import Array
 from symgeo.errors import SymgeoError
+from symgeo.geometry.dynamics import margin
 from symgeo.kernels.interface import Kernels
+from symgeo.kernels.probes import Probes
 
 _HALVINGS = 30
 
 
-def _differ(a: Array, b: Array | float, size: Array | float = 0.0) -> bool:
-    """Whether a and b differ, beyond rounding, at more than a stray few of the sample points."""
-    gap = np.abs(a - b).reshape(-1, a.shape[-1]).max(axis=0)
-    scale = (np.abs(a) + np.abs(b)).reshape(-1, a.shape[-1]).max(axis=0) + size
-    return bool(np.mean(gap > 1e-7 * scale) > 0.1)
+def _refuse(kernels: Kernels, probes: Probes, faulty: Array, fault: str, remedy: str = "") -> None:
+    if faulty.any():
+        lane = int(faulty.argmax())
+        point = ", ".join(f"{value:.6g}" for value in probes.x[:, lane])
+        time = "" if kernels.model.time is None else f" at time {probes.time[lane]:.6g}"
+        raise SymgeoError(f"{fault}. It fails at ({point}){time}. {remedy}".rstrip())
+
+
+def _shapes(kernels: Kernels) -> tuple[Any, ...]:
+    parts = kernels.model.space.parts
+    return tuple((part.metric or (), part.embedding or (), part.equations) for part in parts)
 
 
 def check_symmetric(kernels: Kernels, metric: Any) -> None:
-    values = kernels.evaluate(metric, kernels.samples)
-    if _differ(values, values.transpose(1, 0, 2)):
-        raise SymgeoError("the metric must be a symmetric matrix.")
+    probes = kernels.probes(metric)
+    values = kernels.evaluate(metric, probes.x)
+    lengths = np.sqrt(np.abs(np.einsum("iil->il", values)))
+    values = values / lengths / lengths[:, None]
+    faulty = probes.differ(values, values.transpose(1, 0, 2), 1.0)
+    _refuse(kernels, probes, faulty, "the metric must be a symmetric matrix")
 
 
 def check_periodic(kernels: Kernels, formulas: Any, name: str) -> None:
     indices, periods, _ = kernels.periods
-    for index, period in zip(indices, periods, strict=True):
-        shifted = kernels.samples.copy()
-        shifted[index] += period
-        here = kernels.evaluate(formulas, kernels.samples)
-        if _differ(here, kernels.evaluate(formulas, shifted), 1e-3 * np.nanmax(np.abs(here))):
-            raise SymgeoError(
-                f"{name} is not periodic in {kernels.model.space.coords[index]}, whose period is "
-                f"{period[0]:.6g}. Write it with sines and cosines, or declare no period."
-            )
+    for index, period in zip(indices, periods[:, 0], strict=True):
+        coord = kernels.model.space.coords[index]
+        moving = tuple(entry for row in formulas for entry in row if entry.has(coord))
+        if not moving:
+            continue
+        probes = kernels.probes(moving)
+        shifted = probes.x + np.eye(kernels.size)[:, [index]] * period
+        _refuse(
+            kernels,
+            probes,
+            probes.differ(kernels.evaluate(moving, probes.x), kernels.evaluate(moving, shifted)),
+            f"{name} is not periodic in {coord}, whose period is {period:.6g}",
+            "Write it with sines and cosines, or declare no period.",
+        )
 
 
-def _pushed(kernels: Kernels, symmetry: Any, v: Array) -> tuple[Array, Array]:
-    """The images of the sample points, and of the plain vectors v there."""
-    pushed = kernels("pushforward", symmetry)(x=kernels.samples, v=v)
+def _pushed(kernels: Kernels, symmetry: Any, x: Array, v: Array) -> tuple[Array, Array]:
+    """The images of the points x, and of the plain vectors v there."""
+    pushed = kernels("pushforward", symmetry)(x=x, v=v)
+    if None not in kernels.model.space.axes:
+        return pushed.value, pushed.rate
     k, lanes = v.shape
     axes = np.tile(np.eye(k), lanes)
     frames = kernels("whitening")(x=np.repeat(pushed.value, k, axis=1), v=axes).velocity
-    frames = np.nan_to_num(frames.reshape(-1, lanes, k).transpose(1, 0, 2))
+    frames = np.nan_to_num(frames.reshape(-1, lanes, k).transpose(1, 0, 2), posinf=0, neginf=0)
     return pushed.value, np.einsum("lij,jl->il", np.linalg.pinv(frames), pushed.rate)
 
 
+def _draws(probes: Probes, count: int) -> Array:
+    """Normal draws, the same for a probe and for its copies."""
+    return np.tile(np.random.default_rng(0).standard_normal((count, len(probes.time) // 3)), 3)
+
+
+@np.errstate(all="ignore")
 def check_isometries(kernels: Kernels) -> None:
-    draws = np.random.default_rng(0).standard_normal((kernels.components, kernels.samples.shape[1]))
-    before = kernels("whitening")(x=kernels.samples, v=draws)
-    for number, symmetry in enumerate(kernels.layout.symmetries):
-        images, v = _pushed(kernels, symmetry, before.tangent)
-        if not kernels.is_valid(kernels.wrap(images)).all() or _differ(
-            np.nan_to_num(kernels.settle(images)), images
-        ):
-            raise SymgeoError(f"map {number} of the quotient takes points off the manifold.")
-        after = kernels("whitening")(x=images, v=v)
-        if _differ((before.white**2).sum(axis=0), (after.white**2).sum(axis=0)):
-            raise SymgeoError(
-                f"map {number} of the quotient is not an isometry: it changes lengths."
-            )
+    layout, space = kernels.layout, kernels.model.space
+    # A map leaves the domain where its image meets an edge.
+    moves = [dict(zip(space.coords, each, strict=True)) for each in layout.symmetries]
+    edges = [sp.sign(margin(edge).xreplace(move)) for move in moves for edge in space.edges]
+    probes = kernels.probes((_shapes(kernels), layout.symmetries, *edges))
+    v = kernels("whitening")(x=probes.x, v=_draws(probes, kernels.components)).plain
+    before = (kernels("whitening")(x=probes.x, v=v).white ** 2).sum(axis=0)
+    unit = np.array(kernels.units.unit)[:, None]
+    for number, symmetry in enumerate(layout.symmetries):
+        images, pushed = _pushed(kernels, symmetry, probes.x, v)
+        settled = kernels.settle(images)
+        lost = ~kernels.is_valid(kernels.wrap(settled)).reshape(3, -1).any(axis=0)
+        # Near a singular point of the equations, even a point of the manifold may be lost.
+        lost &= kernels.is_valid(kernels.settle(probes.x)).reshape(3, -1).all(axis=0)
+        name = f"map {number} of the quotient"
+        off = lost | probes.differ((settled - images) / unit, 0.0, 1 + 1e-6 * np.abs(images / unit))
+        _refuse(kernels, probes, off, f"{name} takes points off the manifold")
+        after = (kernels("whitening")(x=images, v=pushed).white ** 2).sum(axis=0)
+        fault = f"{name} is not an isometry: it changes lengths"
+        _refuse(kernels, probes, probes.differ(before, after), fault)
     _check_free(kernels)
 
 
 def _check_free(kernels: Kernels) -> None:
     """Look for a fixed point of each symmetry, by moving points half way to their images."""
-    starts = kernels.samples[:, :4]
+    starts, unit = kernels.samples, np.array(kernels.units.unit)[:, None]
     count = len(kernels.orbit(starts)) - 1
     if not count or any(part.basis and not part.membership for part in kernels.model.space.parts):
         return  # with no equations, a half-way point could not be returned to the group
@@ -80,65 +112,81 @@ def _check_free(kernels: Kernels) -> None:
     with np.errstate(all="ignore"):
         for _ in range(_HALVINGS):
             x = kernels.settle(x + gaps(x) / 2)
-        inside = kernels.is_valid(x) & (kernels("validity")(x=x).margin > 1e-4)
-        fixed = inside & (np.abs(gaps(x)).max(axis=0) < 1e-7 * np.abs(starts).max())
+        # A point that has run into an edge of the domain is not fixed within it.
+        margins = [kernels("validity")(x=z).margin for z in (x, starts)]
+        inside = kernels.is_valid(x) & (margins[0] > 1e-4 * np.median(margins[1]))
+        fixed = inside & (np.abs(gaps(x)) < 1e-7 * unit + 1e-14 * np.abs(x)).all(axis=0)
     if fixed.any():
-        point = np.round(kernels.leave(x[:, fixed.argmax()]), 6) + 0.0
+        point = kernels.leave((np.round(x / unit, 6) * unit)[:, fixed.argmax()]) + 0.0
         raise SymgeoError(
             f"the maps must act freely, but one of the symmetries fixes {point.tolist()}, where "
             "the quotient has an edge or a cone. Declare a domain that leaves such points out."
         )
 
 
+@np.errstate(all="ignore")
 def check_process(kernels: Kernels) -> None:
     """The coefficients must be finite, keep to the manifold, and respect its identifications."""
-    x, rng = kernels.samples, np.random.default_rng(0)
-    time = np.linspace(0, 1, x.shape[1])
-    draws = rng.standard_normal((kernels.noise_size, x.shape[1]))
-    found = kernels("coefficients")(x=x, draws=draws, time=time)
+    model, layout = kernels.model, kernels.layout
+    terms = (model.drift or (), model.potential or 0, model.scale, model.fields)
+    constrained = kernels.dim < kernels.components
+    claims = constrained or layout.periods or layout.symmetries
+    probes = kernels.probes((terms, _shapes(kernels) if constrained else ()) if claims else ())
+    draws = _draws(probes, kernels.noise_size)
+    found = kernels("coefficients")(x=probes.x, draws=draws, time=probes.time)
     if not (np.isfinite(found.drift).all(axis=0) & np.isfinite(found.noise).all(axis=0)).any():
         raise SymgeoError("the drift or the noise is not finite at any point tried. Check params.")
-    if _differ(found.noise_excess, 0.0, np.abs(found.noise).max(axis=0)):
-        raise SymgeoError(
-            "the noise is not tangent, so paths would leave the manifold. "
-            "Multiply each field by M.projection.expr."
-        )
-    if _differ(
-        found.drift_excess,
-        0.0,
-        np.abs(found.drift).max(axis=0) + 1e-6 * (found.noise**2).sum(axis=0),
-    ):
-        remedy = "Multiply it by M.projection.expr."
-        if kernels.model.form == "ito":
-            remedy = (
-                "In Itô form its normal part must be that of sg.ito_correction(coords, fields)."
-            )
-        raise SymgeoError(f"the drift is not tangent, so paths would leave the manifold. {remedy}")
-    if kernels.layout.periods or kernels.layout.symmetries:
-        _check_invariant(kernels, time)
+    if constrained:
+        _check_tangent(kernels, probes, found)
+    if layout.periods or layout.symmetries:
+        _check_invariant(kernels, probes)
 
 
-def _check_invariant(kernels: Kernels, time: Array) -> None:
-    x, coords = kernels.samples, kernels.model.space.coords
-    shifts = {
-        f"is not periodic in {coords[i]}. Write it with sines and cosines": tuple(
-            c + period if j == i else c for j, c in enumerate(coords)
+def _check_tangent(kernels: Kernels, probes: Probes, found: Any) -> None:
+    model, leaves = kernels.model, "is not tangent, so paths would leave the manifold"
+    if model.fields:
+        # A weak field is held to its own size, not to that of the strongest.
+        for row in np.eye(kernels.noise_size):
+            one = kernels("coefficients")(x=probes.x, draws=row, time=probes.time)
+            faulty = probes.differ(one.noise_excess, 0.0, np.abs(one.noise).max(axis=0))
+            remedy = "Multiply each field by M.projection.expr."
+            _refuse(kernels, probes, faulty, f"the noise {leaves}", remedy)
+    if model.drift is None and model.form != "ito":
+        return
+    remedy = "Multiply it by M.projection.expr."
+    if model.form == "ito":
+        remedy = "In Itô form its normal part must be that of sg.ito_correction(coords, fields)."
+    pace = (found.noise**2).sum(axis=0) / max(kernels.units.unit) * (model.form == "ito")
+    faulty = probes.differ(found.drift_excess, 0.0, np.abs(found.drift).max(axis=0) + 1e-6 * pace)
+    _refuse(kernels, probes, faulty, f"the drift {leaves}", remedy)
+
+
+def _check_invariant(kernels: Kernels, probes: Probes) -> None:
+    (x, time), coords = probes, kernels.model.space.coords
+    maps = [
+        (
+            tuple(c + period if j == i else c for j, c in enumerate(coords)),
+            f"is not periodic in {coords[i]}",
+            "Write it with sines and cosines.",
         )
         for i, period, _ in kernels.layout.periods
-    }
-    maps = {
-        f"changes under map {i} of the quotient. It must be the same at equivalent points": symmetry
-        for i, symmetry in enumerate(kernels.layout.symmetries)
-    }
+    ] + [
+        (
+            each,
+            f"changes under map {i} of the quotient",
+            "It must be the same at equivalent points.",
+        )
+        for i, each in enumerate(kernels.layout.symmetries)
+    ]
     form = "given_drift" if kernels.model.form == "intrinsic" else "stratonovich_drift"
     drift, spread = kernels("quantity", form), kernels("quantity", "diffusion_matrix")
     here, covariance = drift(x=x, time=time).value, spread(x=x).value
-    for fault, symmetry in (shifts | maps).items():
-        images, pushed = _pushed(kernels, symmetry, here)
-        if _differ(pushed, drift(x=images, time=time).value, 1e-3 * np.nanmax(np.abs(here))):
-            raise SymgeoError(f"the drift {fault}.")
+    for symmetry, fault, remedy in maps:
+        images, pushed = _pushed(kernels, symmetry, x, here)
+        faulty = probes.differ(pushed, drift(x=images, time=time).value)
+        _refuse(kernels, probes, faulty, f"the drift {fault}", remedy)
         pushed = covariance
         for _ in range(2):
-            pushed = np.stack([_pushed(kernels, symmetry, row)[1] for row in pushed], axis=1)
-        if _differ(pushed, spread(x=images).value):
-            raise SymgeoError(f"the noise {fault}.")
+            pushed = np.stack([_pushed(kernels, symmetry, x, row)[1] for row in pushed], axis=1)
+        faulty = probes.differ(pushed, spread(x=images).value)
+        _refuse(kernels, probes, faulty, f"the noise {fault}", remedy)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from symgeo.declare.periods import agree, probe_embedding
 from symgeo.declare.reading import Params
-from symgeo.geometry.declarations import Model, Space, Vector
+from symgeo.geometry.declarations import Space, Vector
 from symgeo.geometry.dynamics import margin
-from symgeo.kernels.core import Core
-from symgeo.kernels.survey import programs_of
+from symgeo.geometry.units import natural_units
 
 
 def find_half_turn(
@@ -23,16 +23,14 @@ def find_half_turn(
     params: Params,
 ) -> tuple[sp.Symbol, Vector] | None:
     """An angle, and a map that keeps every image: half its period on, and one more change."""
-    flat = Core(programs_of(Model(Space(coords), tuple(params))), list(params.values()))
-    flat = flat.using("numpy")
-    rng = np.random.default_rng(0)
-    x = rng.uniform(-1, 1, (len(coords), 64)) * np.geomspace(0.01, 5, 64)
+    flat, probes, embedding = probe_embedding(coords, embedding, params)
+    x, origin = (
+        probes.x,
+        natural_units(Space(coords, embedding=embedding), (*params.items(),)).origin,
+    )
 
     def same(formulas: Any, a: Any, b: Any) -> bool:
-        here, there = flat.evaluate(formulas, a), flat.evaluate(formulas, b)
-        return bool(
-            np.nanmax(abs(here - there), initial=0) < 1e-11 * np.nanmax(abs(here), initial=0)
-        )
+        return agree(probes, flat.evaluate(formulas, a), flat.evaluate(formulas, b))
 
     def number(expr: Any) -> float:
         return float(sp.S(expr).xreplace(params))
@@ -40,13 +38,14 @@ def find_half_turn(
     for angle, other in itertools.product(periods, coords):
         half = periods.get(other, sp.S.Zero) / 2
         i, j = coords.index(angle), coords.index(other)
-        for sign, shift in dict.fromkeys([(-1, sp.S.Zero), (-1, half), (1, half)] * (i != j)):
+        mirror = 2 * sp.Rational(origin[j])
+        for sign, shift in dict.fromkeys([(-1, mirror), (-1, mirror + half), (1, half)] * (i != j)):
             moved, fixed = x.copy(), x.copy()
             moved[i], moved[j] = x[i] + number(periods[angle]) / 2, sign * x[j] + number(shift)
             fixed[j] = number(shift) / 2
             # A sphere in angles has such a map too, but the line that it mirrors in is a pole.
             if not same(embedding, x, moved) or same(
-                embedding, fixed, fixed + np.eye(len(x))[:, [i]]
+                embedding, fixed, fixed + np.eye(len(x))[:, [i]] * number(periods[angle]) / 7
             ):
                 continue
             edges = [e for e in sp.And.make_args(domain) if other in e.free_symbols]

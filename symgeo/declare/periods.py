@@ -7,14 +7,36 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from symgeo.backends.job import Array
 from symgeo.declare.reading import Params
 from symgeo.errors import SymgeoError
 from symgeo.geometry.declarations import Model, Space, Vector
 from symgeo.geometry.dynamics import margin
+from symgeo.geometry.units import natural_units
 from symgeo.kernels.core import Core
+from symgeo.kernels.probes import Probes, find_probes
 from symgeo.kernels.survey import programs_of
 
 _HALF_TURNS = 24
+
+
+def probe_embedding(
+    coords: tuple[sp.Symbol, ...], embedding: Vector, params: Params
+) -> tuple[Core, Probes, Vector]:
+    """Kernels of the plain coordinates, probes for a map, and the map without its constants."""
+    flat = Core(programs_of(Model(Space(coords), tuple(params))), list(params.values()))
+    flat = flat.using("numpy")
+    units = natural_units(Space(coords, embedding=embedding), tuple(params.items()))
+    samples = np.random.default_rng(0).uniform(-1.4, 1.4, (32, len(coords))) * units.unit
+    probes = find_probes(flat, (samples + units.origin).T, units, embedding)
+    return flat, probes, tuple(e.as_independent(*coords, as_Add=True)[1] for e in embedding)
+
+
+def agree(probes: Probes, here: Array, there: Array) -> bool:
+    """Whether two sets of values are the same, and both exist somewhere."""
+    return bool(
+        np.isfinite(here + there).all(axis=0).any() and not probes.differ(here, there).any()
+    )
 
 
 def find_periods(
@@ -23,9 +45,10 @@ def find_periods(
     """The least period of each coordinate, among the multiples of its sines' half periods."""
     waves = sp.Tuple(*embedding).atoms(sp.functions.elementary.trigonometric.TrigonometricFunction)
     angles = {wave.args[0] for wave in waves}
-    flat = Core(programs_of(Model(Space(coords), tuple(params))), list(params.values()))
-    flat = flat.using("numpy")
-    x = np.random.default_rng(0).uniform(0.1, 1.4, (len(coords), 8))
+    if not angles:
+        return {}
+    flat, probes, embedding = probe_embedding(coords, embedding, params)
+    x, here = probes.x, flat.evaluate(embedding, probes.x)
     periods = {}
     for index, coord in enumerate(coords):
         slopes = {angle.diff(coord) for angle in angles if _may_be_linear(angle, coord)}
@@ -33,11 +56,9 @@ def find_periods(
         if not rates:
             continue
         half = sp.pi / min(rates, key=lambda rate: float(rate.xreplace(params)))
-        here = flat.evaluate(embedding, x)
         for count in range(1, _HALF_TURNS + 1):
             shifted = x + np.eye(len(x))[:, [index]] * count * float(half.xreplace(params))
-            gap = np.abs(flat.evaluate(embedding, shifted) - here)
-            if np.nanmax(gap, initial=0) < 1e-11 * np.nanmax(np.abs(here), initial=0):
+            if agree(probes, here, flat.evaluate(embedding, shifted)):
                 periods[coord] = count * half
                 break
     return periods
@@ -55,8 +76,10 @@ def _bound(
     """The bounds that a condition puts on one coordinate alone: (is it a lower one, its value)."""
     if not isinstance(condition, (sp.Gt, sp.Ge, sp.Lt, sp.Le)):
         return []
-    if condition.lts == sp.Abs(coord, evaluate=False) and not condition.gts.has(*coords):
-        return [(True, -condition.gts), (False, condition.gts)]
+    factor, size = condition.lts.as_coeff_Mul()
+    if isinstance(size, sp.Abs) and factor > 0 and not condition.gts.has(*coords):
+        sides = (sp.Lt(s * size.args[0], condition.gts / factor, evaluate=False) for s in (1, -1))
+        return [bound for side in sides for bound in _bound(side, coord, coords)]
     room = margin(condition)
     slope = room.diff(coord)
     if room.free_symbols & set(coords) != {coord} or not slope.is_number or slope == 0:
@@ -70,7 +93,8 @@ def _repeated(condition: Any, angle: sp.Symbol, period: Any, low: Any, params: P
         return condition
     room, turns = margin(condition), (angle - low) / period
     others = dict.fromkeys(room.free_symbols, sp.Float(0.37)) | params
-    far = [room.xreplace(others | {angle: sp.Float(side)}) for side in (-1e9, 1e9)]
+    far = [room.xreplace(others | {angle: low + period * side}) for side in (-1e9, 1e9)]
+    far = [m.xreplace(params) for m in far]
     hole, patch = all(m.is_positive for m in far), all(m.is_negative for m in far)
     if not hole and not patch:
         return condition.xreplace({angle: angle - period * sp.floor(turns)})

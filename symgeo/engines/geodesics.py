@@ -45,8 +45,9 @@ def _follow_block(
     given = v if carried is None else carried
     tangent = kernels("whitening")(x=x, v=given).tangent
     miss, size = (np.sqrt(np.einsum("il,il->l", u, u)) for u in (given - tangent, given))
+    rounding = 1e-12 * max(kernels.units.unit)
     vectors = (tangent,) if carried is None else (v, tangent)
-    return *follow_geodesics(kernels, x, *vectors), miss <= 4 * arrays.PRINTED * size + 1e-12
+    return *follow_geodesics(kernels, x, *vectors), miss <= 4 * arrays.PRINTED * size + rounding
 
 
 def _follow(
@@ -179,11 +180,11 @@ def _log_block(kernels: Kernels, x: Array, y: Array, shoot: bool, search: bool) 
         some = legs.take(direct)
         guess = kernels("short_log")(x=some.x, y=some.y).white
         guess *= np.minimum(1, far[direct] / (np.linalg.norm(guess, axis=0) + 1e-300))
-        found = _shoot(kernels, some, guess)
+        rounding = resolution(kernels, some.y)
+        found = _shoot(kernels, some, guess, rounding)
         # A shot that ends far from the guess may have found a longer geodesic.
-        found[
-            :, np.linalg.norm(found - guess, axis=0) > 0.3 * np.linalg.norm(guess, axis=0) + 1e-12
-        ] = np.nan
+        allowed = 0.3 * np.linalg.norm(guess, axis=0) + 1e3 * rounding
+        found[:, np.linalg.norm(found - guess, axis=0) > allowed] = np.nan
         consider(some, found)
         direct[direct] = total(some.pair, np.isnan(found[0])) == 0
     if not search:
@@ -207,8 +208,9 @@ def _polish(kernels: Kernels, routes: Routes) -> Array:
     last = False
     while True:
         guess = _initial_velocity(kernels, routes)
-        found = _shoot(kernels, routes, guess)
-        landed = np.linalg.norm(found, axis=0) < 1.02 * routes.length + 1e-12
+        rounding = resolution(kernels, routes.y)
+        found = _shoot(kernels, routes, guess, rounding)
+        landed = np.linalg.norm(found, axis=0) < 1.02 * routes.length + 1e3 * rounding
         result[:, index[landed]] = found[:, landed]
         if last:
             # Where geodesics part so fast that no shot can land, the route itself is the answer.
@@ -223,17 +225,15 @@ def _polish(kernels: Kernels, routes: Routes) -> Array:
         )
 
 
-def _shoot(kernels: Kernels, legs: Legs, guess: Array) -> Array:
+def resolution(kernels: Kernels, x: Array) -> Array:
+    """The distance by which the rounding of its coordinates may move each point."""
+    return 1e-15 * kernels("rounding")(x=x).value
+
+
+def _shoot(kernels: Kernels, legs: Legs, guess: Array, rounding: Array) -> Array:
     """The white vectors whose Exp is y, by Newton's method; NaN where it does not converge."""
     k = kernels.components
     w, scale = guess.copy(), np.linalg.norm(guess, axis=0)
-    # A point is only known to the rounding of its coordinates.
-    whitened = kernels("whitening")(
-        x=np.repeat(legs.y, k, axis=1), v=np.tile(np.eye(k), len(legs))
-    ).white
-    rounding = (
-        1e-15 * np.abs(legs.y).max(axis=0) * np.abs(whitened).max(axis=0).reshape(-1, k).max(axis=1)
-    )
 
     def miss(index: Array, w: Array) -> Array:
         x = legs.x.take(index, axis=1)

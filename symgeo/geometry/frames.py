@@ -109,6 +109,14 @@ class GroupFrame(Frame):
     def chord(self, x: Tensor, y: Tensor) -> Tensor:
         return self._dual.astype(object) @ linalg.logarithm(self._relative(x, y)).ravel()
 
+    def stretch(self, x: Tensor) -> list[Any]:
+        """Bounds on the components of the move that changes each entry by its own size."""
+        matrix = self._square(x)
+        undo = matrix.T if self._orthogonal else linalg.inverse(matrix)
+        undo, matrix = (np.vectorize(absolute, [object])(each) for each in (undo, matrix))
+        relative = undo @ matrix if self._left else matrix @ undo
+        return list(np.abs(self._dual).astype(object) @ relative.ravel())
+
     def leap(self, x: Tensor, y: Tensor) -> Any:
         # The logarithm's quadrature has false zeros at negative eigenvalues. The trace shows them.
         if self._orthogonal:

@@ -12,7 +12,7 @@ import functools
 import math
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ from symgeo.geometry.declarations import Model, Space, Vector, substitute
 _ORDINARY = 7
 # Weights, so far apart that each kind of rule only decides what those before it leave open.
 _PERIOD, _GEOMETRY, _DOMAIN, _EQUAL_LENGTHS, _DEFAULT = 1e2, 1.0, 1e-2, 1e-4, 1e-6
+_ROUNDING = 1e-15
 _SAME_SIZE = (sp.Abs, sp.UnevaluatedExpr, sp.re)
 
 Values = tuple[tuple[sp.Symbol, float], ...]
@@ -31,7 +32,7 @@ Size = Any  # log₂ of a size: a coefficient for the log of each unit, and a co
 
 
 class Units(NamedTuple):
-    """x = origin + unit·z. Units are powers of two, so that scaling rounds nothing."""
+    """x = origin + unit·z."""
 
     origin: tuple[float, ...]
     unit: tuple[float, ...]
@@ -40,13 +41,42 @@ class Units(NamedTuple):
     def trivial(self) -> bool:
         return not any(self.origin) and all(unit == 1 for unit in self.unit)
 
-    def change(self, coords: Vector) -> dict[Any, Any]:
-        """Each coordinate that changes, in terms of a new one of the same name."""
-        return {
-            coord: sp.Rational(origin) + sp.Rational(unit) * _renamed(coord, origin)
-            for coord, origin, unit in zip(coords, *self, strict=True)
-            if origin or unit != 1
-        }
+    def convert(self, formulas: Any, coords: Vector) -> Any:
+        """A declaration or expressions in `coords`, in new coordinates of the same names."""
+        changed = [row for row in zip(coords, *self, strict=True) if row[1:] != (0, 1)]
+        change = {c: sp.Rational(o) + sp.Rational(u) * _renamed(c, o) for c, o, u in changed}
+        reach = {_renamed(c, o): abs(o / u) for c, o, u in changed}
+        converted = substitute(formulas, change)
+        return substitute(converted, _roundings(converted, reach))
+
+
+def _roundings(formulas: Any, reach: dict[Any, float]) -> dict[Any, Any]:
+    """The sums and products that a change of units left a rounding error in, made whole again.
+
+    Then sin((x − 5e9) / 1e3) becomes sin(z), in which poles and periods can be recognised.
+    """
+    if is_dataclass(formulas):
+        formulas = tuple(getattr(formulas, field.name) for field in fields(formulas))
+    if isinstance(formulas, tuple):
+        return {k: v for each in formulas for k, v in _roundings(each, reach).items()}
+    found = {}
+    for part in formulas.atoms(sp.Add, sp.Mul) if isinstance(formulas, sp.Basic) else ():
+        constant, rest = part.as_coeff_Add()
+        terms = [term.as_coeff_Mul() for term in sp.Add.make_args(rest)]
+        if all(symbol in reach for _, symbol in terms):
+            error = _ROUNDING * sum(abs(slope) * reach[symbol] for slope, symbol in terms)
+            found[part] = sp.Add(
+                whole(constant, error), *(whole(slope) * symbol for slope, symbol in terms)
+            )
+    return found
+
+
+def whole(expr: Any, error: float = 0.0) -> Any:
+    """An expression whose leading factor is made an integer, if only rounding keeps it from one."""
+    factor, rest = sp.S(expr).as_coeff_Mul()
+    nearest = round(float(factor))
+    close = abs(factor - nearest) <= error + _ROUNDING * abs(factor) and abs(nearest) < 1e6
+    return nearest * rest if close else expr
 
 
 def _renamed(coord: sp.Symbol, origin: float) -> sp.Symbol:
@@ -60,6 +90,7 @@ class _Analysis:
         self.values = {symbol: sp.Float(value) for symbol, value in values}
         self.origin = np.zeros(len(coords))
         self.rules: list[Any] = []
+        self.written: list[list[float]] = [[] for _ in coords]  # what formulas divide each by
         self.varies = functools.cache(self._varies)
         self.size = functools.cache(self._size)
 
@@ -106,6 +137,8 @@ class _Analysis:
         """Where the linear parts of the formulas vanish: the median, if they disagree."""
         zeros, mixed = collections.defaultdict(list), []
         for slopes, constant in self.linear_parts(formulas):
+            for i in np.flatnonzero(slopes):
+                self.written[i].append(1 / abs(slopes[i]))
             if np.count_nonzero(slopes) == 1:
                 zeros[np.flatnonzero(slopes)[0]].append(-constant / slopes.sum())
             else:
@@ -193,7 +226,7 @@ def _part_units(part: Space, values: Values, spans: tuple[Any, ...]) -> Units:
     study.find_origin([*formulas, *curved, part.domain])
     for i, span in enumerate(spans):
         if span:
-            study.origin[i] = study.number(span[1])
+            study.origin[i] = study.origin[i] or study.number(span[1])
             study.require_one(
                 study.monomial(2 * math.pi / (study.number(span[0]) or 1), i), _PERIOD
             )
@@ -210,22 +243,33 @@ def _part_units(part: Space, values: Values, spans: tuple[Any, ...]) -> Units:
             lengths += [study.monomial(slopes[i], int(i)) for i in np.flatnonzero(slopes)]
     study.balance(lengths, _EQUAL_LENGTHS)
     rules = np.vstack([*study.rules, _DEFAULT * np.eye(count, count + 1)])
-    powers = np.round(np.linalg.lstsq(rules[:, :-1], -rules[:, -1], rcond=1e-14)[0]).clip(-300, 300)
-    units = 2.0 ** np.where(np.abs(powers) > _ORDINARY, powers, 0)
+    powers = np.linalg.lstsq(rules[:, :-1], -rules[:, -1], rcond=1e-14)[0].clip(-300, 300)
+    units = np.array([_round_unit(*each) for each in zip(powers, study.written, strict=True)])
     origin = np.where(np.abs(study.origin) > 2**_ORDINARY * units, study.origin, 0)
     return Units(tuple(origin.tolist()), tuple(units.tolist()))
 
 
+def _round_unit(power: float, written: list[float]) -> float:
+    """A unit that the formulas are written in, or else a power of two, which rounds nothing."""
+    if abs(round(power)) <= _ORDINARY:
+        return 1.0
+    misses = {unit: abs(math.log2(unit) - power) for unit in written}
+    nearest = min(misses, key=misses.__getitem__, default=None)
+    return nearest if nearest and misses[nearest] < 2 else 2.0 ** round(power)
+
+
 def rescale_space(space: Space, units: Units) -> Space:
     """The same points in new units. With equations, it is an isometry only if they are all 1."""
-    change = units.change(space.coords)
     renamed = dict(zip(space.coords, map(_renamed, space.coords, units.origin), strict=True))
-    factor = dict(zip(space.coords, map(sp.Rational, units.unit), strict=True))
+    factor = dict(zip(space.coords, map(sp.Float, units.unit), strict=True))
 
     def rescale(part: Space) -> Space:
-        moved = substitute(replace(part, coords=()), change)
+        moved = units.convert(replace(part, coords=()), space.coords)
         metric = moved.metric and tuple(
-            tuple(entry * factor[a] * factor[b] for b, entry in zip(part.coords, row, strict=True))
+            tuple(
+                whole(entry * factor[a] * factor[b])
+                for b, entry in zip(part.coords, row, strict=True)
+            )
             for a, row in zip(part.coords, moved.metric, strict=True)
         )
         return replace(moved, coords=tuple(map(renamed.get, part.coords)), metric=metric)
@@ -236,17 +280,17 @@ def rescale_space(space: Space, units: Units) -> Space:
 
 def rescale_field(field: Vector, space: Space, units: Units) -> Vector:
     factor = dict(zip(space.coords, map(sp.Rational, units.unit), strict=True))
-    moved = substitute(field, units.change(space.coords))
+    moved = units.convert(field, space.coords)
     return tuple(entry / factor.get(axis, 1) for entry, axis in zip(moved, space.axes, strict=True))
 
 
 def rescale_model(model: Model, units: Units) -> Model:
-    space, change = model.space, units.change(model.space.coords)
+    space = model.space
     return replace(
         model,
         space=rescale_space(space, units),
         drift=model.drift and rescale_field(model.drift, space, units),
-        potential=substitute(model.potential, change),
-        scale=substitute(model.scale, change),
+        potential=units.convert(model.potential, space.coords),
+        scale=units.convert(model.scale, space.coords),
         fields=tuple(rescale_field(field, space, units) for field in model.fields),
     )

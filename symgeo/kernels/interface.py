@@ -11,12 +11,13 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+import sympy as sp
 
 from symgeo.backends.executable import Executable
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers
 from symgeo.errors import SymgeoError, TooLargeError
-from symgeo.geometry.declarations import Model, Vector, substitute
+from symgeo.geometry.declarations import Model, Vector
 from symgeo.geometry.units import Units, natural_units, rescale_field, rescale_model, rescale_space
 from symgeo.kernels.arrays import (
     PRINTED,
@@ -34,6 +35,7 @@ from symgeo.kernels.core import Core
 from symgeo.kernels.edges import measure_bending, measure_reach, step_off_closed_edges
 from symgeo.kernels.groups import onto_group
 from symgeo.kernels.layout import Layout
+from symgeo.kernels.probes import Probes, find_probes, switches
 from symgeo.kernels.survey import find_points, programs_of
 
 MAX_SYMMETRIES = 240
@@ -113,7 +115,8 @@ class Kernels(Core):
         space, radicands = self.model.space, self.model.radicands
         if space.factors or not radicands:
             return None
-        signs = self.evaluate(radicands, self.samples) > 0
+        signs = self.evaluate(radicands, self.probes(tuple(map(sp.sqrt, radicands))).x)
+        signs = np.nan_to_num(signs, nan=-1.0).reshape(len(radicands), 3, -1).max(axis=1) >= 0
         edges = [r >= 0 for r, sign in zip(radicands, signs, strict=True) if not sign.all()]
         if not edges or not signs.all(axis=0).any():
             return None
@@ -131,6 +134,10 @@ class Kernels(Core):
             return find_points(space, self.model.params, self.params)
         found = find_points(rescale_space(space, units), self.model.params, self.params)
         return (found.T * units.unit + units.origin).T
+
+    def probes(self, formulas: Any) -> Probes:
+        """The points and times at which to test a claim about some formulas."""
+        return find_probes(self, self.samples, self.units, formulas)
 
     @property
     def speed(self) -> float:
@@ -151,33 +158,51 @@ class Kernels(Core):
 
     @property
     def elliptic(self) -> bool:
-        return self._fact("elliptic", Kernels._mostly_spans)
+        return self._fact("elliptic", Kernels._find_degenerate) is None
 
-    def _mostly_spans(self) -> bool:
-        """Points where the noise has no value, as √x has none below zero, have no vote."""
-        x = self.samples
-        if self.model.has_own_metric:
-            noise = self("coefficients")(x=x, draws=np.ones(self.noise_size)).noise
-            x = x[:, np.isfinite(noise).all(axis=0)]
-        return 2 * int(self.spans_tangents(x).sum()) > x.shape[1]
+    def _find_degenerate(self) -> Array | None:
+        """A point of some open set in which the noise has a value, but does not span.
 
+        Between its switches the noise is analytic, so its rank there is the largest that it has at
+        any point. Where it has no value, as √x has none below zero, the process does not go.
+        """
+        x, noise = self.samples, (self.model.scale, *self.model.fields)
+        if not self.model.has_own_metric:
+            return None if self.spans_tangents(x).all() else x[:, 0]
+        pieces = np.zeros(x.shape[1], int)
+        if conditions := switches(noise):
+            x = self.probes(noise).x
+            signs = np.nan_to_num(np.sign(self.evaluate(conditions, x)))
+            signs = signs.reshape(len(conditions), 3, -1)
+            clear = (signs == signs[:, :1]).all(axis=(0, 1))
+            x = x[:, np.flatnonzero(clear)]
+            pieces = np.unique(signs[:, 0, clear], axis=1, return_inverse=True)[1].ravel()
+        defined = np.isfinite(self._noise_fields(x)).all(axis=(0, 1))
+        sound = np.bincount(pieces, self.spans_tangents(x))[pieces] > 0
+        return x[:, (defined & ~sound).argmax()] if (defined & ~sound).any() else None
+
+    def _noise_fields(self, x: Array) -> Array:
+        return self.evaluate(self.model.fields or ((self.model.scale,),), x)
+
+    @np.errstate(all="ignore")
     def spans_tangents(self, x: Array) -> Array:
         """Whether the noise moves each point in every direction."""
         if not self.model.has_own_metric or self.noise_size < self.dim:
             return np.full(x.shape[1], self.noise_size >= self.dim and self.speed > 0)
-        draws = np.tile(np.eye(self.noise_size), x.shape[1])
-        noise = self("coefficients")(x=np.repeat(x, self.noise_size, axis=1), draws=draws).noise
-        fields = np.nan_to_num(
-            noise.reshape(self.components, -1, self.noise_size), posinf=0, neginf=0
-        )
-        sizes = np.linalg.svd(fields.transpose(1, 0, 2), compute_uv=False)
-        return sizes[:, self.dim - 1] > 1e-7 * sizes[:, 0]
+        fields = self._noise_fields(x)
+        # Each component and each field has a unit of its own, which must not decide the rank.
+        for axis in (0, 1) * 2:
+            fields = fields / (np.abs(fields).max(axis=axis, keepdims=True) + 1e-300)
+        sizes = np.linalg.svd(np.nan_to_num(fields).T, compute_uv=False)
+        return sizes[:, self.dim - 1 if self.model.fields else 0] > 1e-7 * sizes[:, 0]
 
     def require_elliptic(self, purpose: str) -> None:
         if not self.elliptic:
+            point = self.leave(self._facts["elliptic"][:, None])[0].tolist()
             raise SymgeoError(
                 f"{purpose} needs an elliptic process, but the noise does not span the tangent "
-                "space. Add noise fields; as it is, the process can only be simulated."
+                f"space around {point}. Add noise fields, or declare a domain in which it does. As "
+                "it is, the process can only be simulated."
             )
 
     @property
@@ -233,7 +258,7 @@ class Kernels(Core):
     def images_near(self, x: Array, near: Array) -> tuple[Array, Array]:
         """The `orbit` of x, moved by whole periods towards `near`, and its squared chords."""
         images = np.array([self.unwrap(image, near) for image in self.orbit(x)])
-        return images, ((images - near) ** 2).sum(axis=1)
+        return images, (((images - near) / np.array(self.units.unit)[:, None]) ** 2).sum(axis=1)
 
     def nearest_images(self, x: Array, near: Array) -> Array:
         """The equivalent of each point, by periods and symmetries, that is closest to `near`."""
@@ -245,11 +270,13 @@ class Kernels(Core):
         """Each element but the identity, as an earlier element followed by a generator."""
         if not self.layout.symmetries:
             return []
-        images, steps = [self.samples[:, :4]], []
+        # Isometries that agree at a few points in general position agree everywhere.
+        images, steps, unit = [self.samples[:, :4]], [], np.array(self.units.unit)[:, None]
         for earlier, image in enumerate(images):
             for generator, symmetry in enumerate(self.layout.symmetries):
                 new = self.evaluate(symmetry, image)
-                if not any(np.allclose(self.unwrap(new, old), old, atol=1e-6) for old in images):
+                gaps = (np.abs(self.unwrap(new, old) - old) for old in images)
+                if not any((gap <= 1e-6 * unit + 1e-14 * np.abs(new)).all() for gap in gaps):
                     images.append(new)
                     steps.append((earlier, generator))
             if len(images) > MAX_SYMMETRIES:
@@ -382,7 +409,7 @@ class Kernels(Core):
     def enter_function(self, expr: Any) -> Any:
         """A SymPy function of the declared coordinates, in those of `model`."""
         source, units = self.layout.source, self.layout.points.units
-        return substitute(expr, units.change(source.coords)) if source and units else expr
+        return units.convert(expr, source.coords) if source and units else expr
 
     def enter_field(self, field: Vector) -> Vector:
         """A SymPy vector field in the declared coordinates, in those of `model`."""

@@ -11,8 +11,8 @@ import numpy as np
 import sympy as sp
 
 from symgeo.backends.job import Array
-from symgeo.geometry.declarations import Space, substitute
-from symgeo.geometry.units import Units
+from symgeo.geometry.declarations import Space
+from symgeo.geometry.units import Units, whole
 
 
 @dataclass(frozen=True)
@@ -83,11 +83,12 @@ class Layout:
             replace(self.points, units=units),
             replace(self.vectors, units=of_vectors),
             tuple(
-                (i, span / unit[i], (low - origin[i]) / unit[i]) for i, span, low in self.periods
+                (i, whole(span / unit[i]), (low - origin[i]) / unit[i])
+                for i, span, low in self.periods
             ),
             tuple(
                 tuple((image - origin[i]) / unit[i] for i, image in enumerate(images))
-                for images in substitute(self.symmetries, units.change(space.coords))
+                for images in units.convert(self.symmetries, space.coords)
             ),
             tuple(
                 (i, j, sign, (shift + (sign - 1) * origin[j]) / unit[j])

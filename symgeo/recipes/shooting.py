@@ -12,6 +12,7 @@ import numpy as np
 import scipy
 
 from symgeo.geometry.dynamics import Dynamics
+from symgeo.geometry.frames import GroupFrame, spans
 from symgeo.program.calculus import Function
 from symgeo.program.functions import absolute, call, less, maximum, minimum, sqrt, where
 from symgeo.program.graph import Tensor, tensor, zeros
@@ -48,6 +49,23 @@ def _vectors(process: Dynamics, state: Tensor) -> Tensor:
 
 def _stage(slope: Function, state: Tensor, h: Any, weights: Tensor, slopes: Tensor) -> Tensor:
     return tensor([slope(state + (weights @ slopes[:-1]) * h), *slopes[:-1]])
+
+
+@recipe
+def rounding(process: Dynamics, inputs: Inputs) -> Outputs:
+    """The distance that a point moves when each of its coordinates doubles, at the present rate."""
+    geometry, parts = process.geometry, process.model.space.parts
+    x, moves = inputs("x", geometry.size), []
+    for part, span in zip(parts, spans([len(part.coords) for part in parts]), strict=True):
+        sizes = [absolute(entry) for entry in x[span]]
+        if part.basis:
+            frame = GroupFrame(np.array(part.basis, dtype=float), part.side)
+            sizes = frame.stretch(x[span])
+        elif part.equations:  # the projection mixes the coordinates
+            sizes = [functools.reduce(maximum, sizes)] * len(sizes)
+        moves += sizes
+    lengths = tensor(moves) ** 2 * np.diagonal(geometry.metric(x))
+    return {"value": sqrt(functools.reduce(maximum, lengths))}
 
 
 @recipe

@@ -10,7 +10,7 @@ import numpy as np
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers, generator
 from symgeo.engines.centre.sample import Sample, distinct, read_samples, rough_centres
-from symgeo.engines.geodesics import logarithm
+from symgeo.engines.geodesics import logarithm, resolution
 from symgeo.engines.shooting import follow_geodesics
 from symgeo.errors import AccuracyWarning, SymgeoError
 from symgeo.kernels.arrays import describe_row
@@ -75,9 +75,10 @@ def _descend(geometry: Kernels, sample: Sample, x: Array) -> tuple[Array, float]
     (force, cost), length = pull(x), 1.0
     if not np.isfinite(cost):
         raise SymgeoError("no geodesic joins some of the points: they lie on separate components.")
+    rounding = float(resolution(geometry, x)[0])
     for _ in range(_ITERATIONS):
         size = float(np.linalg.norm(force))
-        if size * min(length, 1) <= _TOLERANCE * np.sqrt(cost) + 1e-15:
+        if size * min(length, 1) <= _TOLERANCE * np.sqrt(cost) + rounding:
             break
         trial, arriving = follow_geodesics(
             geometry, x, geometry("whitening")(x=x, v=length * force).plain
