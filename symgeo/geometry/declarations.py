@@ -99,7 +99,7 @@ class Model:
         ]
         differentiated = sp.Tuple(*geometry, self.fields, self.scale, self.potential or 0)
         drift, kinks = sp.Tuple(*(self.drift or ())), (sp.Abs, sp.Max, sp.Min)
-        jumps = (sp.sign, sp.Heaviside, sp.Piecewise, sp.floor, sp.ceiling, sp.Mod)
+        jumps = (sp.sign, sp.Heaviside, sp.Piecewise, sp.floor, sp.ceiling, sp.Mod, sp.frac)
         if drift.has(*jumps) or differentiated.has(*jumps, *kinks):
             return 0.5
         return 1.0 if drift.has(*kinks) else 2.0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,6 +103,14 @@ class Patch:
         width = _GUARD * sp.Rational(repr(self.unit))
         inside = 1 + sp.sign(width**2 - squared_length(across), evaluate=False)
         self.guard[across[0]] = across[0] + width * inside
+
+
+def is_guard(sign: Any) -> bool:
+    """Whether a sign is a patch's own, which is known by its width. Units are powers of √10."""
+    square = sign.args[0].as_coeff_Add(rational=True)[0] / _GUARD**2
+    return bool(
+        sign.has(sp.Dummy) and square > 0 and abs(math.remainder(math.log10(square), 1)) < 1e-12
+    )
 
 
 def squared_length(vector: Any) -> Any:

@@ -23,10 +23,11 @@ Field = Callable[[Tensor], Any]
 
 
 class UniformCurvature(NamedTuple):
-    """Curvature that is the same at every point: the scalar, and Ricci on white vectors."""
+    """Curvature that is proved the same at every point: the scalar, and Ricci on white vectors."""
 
     scalar: float
-    ricci: Any  # a multiple of the identity, a matrix, or None where it varies
+    ricci: Any  # a multiple of the identity, a matrix, or None where it may vary
+    sectional: bool = False  # whether all planes are known to have one sectional curvature
 
 
 class Geometry:

@@ -1,8 +1,9 @@
-"""Look at a declaration numerically: find points on it, and see what holds at all of them."""
+"""Find points on a declaration, and the shortcuts that its programs may take."""
 
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from symgeo.geometry.declarations import Model, Space, fingerprint, free_symbols
 from symgeo.geometry.riemannian import UniformCurvature
 from symgeo.kernels.core import Core
 from symgeo.kernels.programs import Programs
+from symgeo.kernels.proofs import constant_curvature, is_isotropic
 
 _SAMPLES = 32
 _SCALES = (1.0, 0.1, 10.0, 1e-3, 1e3, 1e-6, 1e6)
@@ -85,13 +87,6 @@ def _make_valid(core: Core, x: Array, rng: np.random.Generator) -> tuple[Array, 
     )
 
 
-def _may_hide_a_bump(formulas: Any) -> bool:
-    functions = sp.Tuple(*formulas).atoms(sp.Function, sp.Max, sp.Min)
-    # The signs that guard a pole are in coordinates that no user wrote.
-    guards = {f for f in functions if f.func is sp.sign and f.has(sp.Dummy)}
-    return any(f.func not in (sp.sin, sp.cos, sp.sinh, sp.cosh) for f in functions - guards)
-
-
 @functools.lru_cache(maxsize=256)
 def isotropic_at(model: Model) -> list[float] | None:
     """A point, if the noise fields only rescale the declared metric, whatever the parameters.
@@ -99,64 +94,44 @@ def isotropic_at(model: Model) -> list[float] | None:
     Then the geometry that they induce need not be derived from them, which is slow on a surface.
     """
     space = model.space
-    formulas = (model.fields, space.metric or (), space.embedding or (), space.equations)
-    if (
-        not space.equations
-        or len(model.fields) < space.dim
-        or free_symbols(space) - set(space.coords)
-        or _may_hide_a_bump(formulas)
-    ):
+    if not space.equations or len(model.fields) < space.dim or _has_parameters(space):
         return None
-    return cache.remember(f"isotropy {fingerprint(model, model)}", lambda: _isotropy(model))
+
+    def find() -> list[float] | None:
+        return find_points(space, (), np.zeros(0))[:, 0].tolist() if is_isotropic(model) else None
+
+    return cache.remember(f"isotropy {fingerprint(model, model)}", find)
 
 
-def _isotropy(model: Model) -> list[float] | None:
-    x, rng = find_points(model.space, (), np.zeros(0)), np.random.default_rng(0)
-    for _ in range(3):
-        values = rng.uniform(0.3, 3, len(model.params))
-        core = Core(programs_of(model, surveyed=False), list(values)).using("numpy")
-        found = core("isotropy_probe")(x=x)
-        variance = np.median(found.variance)
-        gap = np.abs(found.diffusion - variance * found.cometric).max(axis=(0, 1))
-        if not (gap < 1e-9 * variance * np.abs(found.cometric).max(axis=(0, 1))).all():
-            return None
-    return x[:, 0].tolist()
+def _has_parameters(space: Space) -> bool:
+    return bool(free_symbols(space) - set(space.coords))
 
 
 def uniform_curvature(space: Space) -> UniformCurvature | None:
-    """The curvature, if it is the same everywhere. Then steps need not compute it.
-
-    Formulas that can hide a bump from the sample points are not trusted to it.
-    """
-    formulas = (space.metric or (), space.embedding or (), space.equations)
-    if (
-        space.dim == 1
-        or not any(formulas)
-        or free_symbols(formulas) - set(space.coords)
-        or free_symbols(space.domain) - set(space.coords)
-        or _may_hide_a_bump(formulas)
-    ):
+    """The curvature, if it is proved to be the same everywhere. Then steps need not compute it."""
+    curved = space.metric or space.embedding or space.equations
+    if space.dim == 1 or space.basis or not curved or _has_parameters(space):
         return None
     model = Model(space)
-    found = cache.remember(f"curvature {fingerprint(model, model)}", lambda: _measure(model))
+    found = cache.remember(
+        f"curvature {fingerprint(model, model)}",
+        lambda: _on_cone(model) or constant_curvature(space),
+    )
     return UniformCurvature(*found) if found else None
 
 
-def _measure(model: Model) -> list[object] | None:
-    core = Core(programs_of(model, surveyed=False), ()).using("numpy")
-    x, k = find_points(model.space, (), core.params), core.components
-    found = core("curvature_probe")(x=np.repeat(x, k, axis=1), w=np.tile(np.eye(k), x.shape[1]))
-    ricci, tangent = (a.reshape(k, -1, k).transpose(1, 0, 2) for a in (found.ricci, found.tangent))
-    typical = np.median(ricci, axis=0)
-    size = np.median(np.abs(ricci).max(axis=(1, 2)))
-    scalar = float(f"{np.median(found.scalar):.11g}")
+def _on_cone(model: Model) -> list[Any] | None:
+    """The curvature of positive definite matrices, which is the same as at the identity.
 
-    def agree(a: Array, b: Array | float) -> bool:
-        return bool(np.all(np.abs(a - b) < 1e-6 * size))
+    The maps P ↦ LPLᵀ, for lower triangular L, are isometries that reach every point. They are
+    triangular in the entries too, so they carry white vectors to white vectors of the same numbers.
+    """
+    from symgeo.kernels.cones import _recognise  # which needs this module first
 
-    if not agree(found.scalar, scalar):
+    if not _recognise(model.space):
         return None
-    if agree(ricci, tangent * scalar / core.dim):
-        return [scalar, scalar / core.dim]
-    typical[np.abs(typical) < 1e-9 * size] = 0
-    return [scalar, typical.tolist() if agree(ricci, typical) else None]
+    core = Core(programs_of(model, surveyed=False), ()).using("numpy")
+    order = math.isqrt(2 * core.size)
+    found = core("curvature_probe")(x=np.eye(order)[np.triu_indices(order)], w=np.eye(core.size))
+    ricci = np.where(np.abs(found.ricci) < 1e-12 * np.abs(found.ricci).max(), 0, found.ricci)
+    return [float(f"{found.scalar[0]:.12g}"), ricci.tolist(), False]

@@ -47,7 +47,7 @@ class Raising:
 
     def __init__(self, program: Program, symbols: Sequence[Any], unknowns: Sequence[Any]) -> None:
         self.program, self._symbols, self.unknowns = program, symbols, unknowns
-        self._trial = Trial(program, symbols, unknowns)
+        self.trial = Trial(program, symbols, unknowns)
         self._results = program.output("value")
         self.shape = program.outputs[0].shape
         operands = [*self._results, *(arg for _, args in program.instructions for arg in args)]
@@ -65,7 +65,7 @@ class Raising:
         writable = sum(sizes) <= MAX_FORMULA and depth <= _MAX_DEPTH
         with contextlib.suppress(Abandoned):
             found = (source or self)._compact(budget)
-            return self._mended(found, self._trial.judge(found)[0]) if writable else found
+            return self._mended(found, self.trial.judge(found)[0]) if writable else found
         if not writable:
             raise TooLargeError(
                 f"this formula is too large to write out: the limit is {MAX_FORMULA:,} operations, "
@@ -80,12 +80,12 @@ class Raising:
         Raises `Abandoned` if there are none within the budget.
         """
         found = (source or self)._compact(budget, to_compute=True)
-        safe, better = self._trial.judge(found)
+        safe, better = self.trial.judge(found)
         if not all(safe):
             if any(n > _LONGEST_KEPT for n, s in zip(self._sizes()[0], safe, strict=True) if not s):
                 raise Abandoned
             found = self._mended(found, safe)
-            safe, better = self._trial.judge(found)
+            safe, better = self.trial.judge(found)
         if not all(safe):
             raise Abandoned
         return found, better
@@ -94,9 +94,12 @@ class Raising:
         plain = iter(self._plain([r for r, s in zip(self._results, safe, strict=True) if not s]))
         return [found if s else next(plain) for found, s in zip(formulas, safe, strict=True)]
 
-    def exactly(self, budget: float) -> tuple[Rewriter, list[Ratio]]:
-        """The values in exact arithmetic. Raises `Abandoned` past the budget."""
-        return self._rewrite(budget, to_compute=False)
+    def exactly(self, budget: float) -> list[Any]:
+        """The values, with floats read as decimal fractions. Raises `Abandoned` past the budget."""
+        numbers = [_unknown(unknown, [], ()) for unknown in self.unknowns]
+        numbers = [sp.Rational(repr(float(n))) if n.is_Float else n for n in numbers]
+        rewriter, values = Raising(self.program, self._symbols, numbers)._rewrite(budget, False)
+        return [rewriter.expression(value) for value in values]
 
     def _rewrite(self, budget: float, to_compute: bool) -> tuple[Rewriter, list[Ratio]]:
         program = self.program

@@ -15,7 +15,7 @@ from symgeo.program.precise import Array, in_decimals, in_floats
 from symgeo.program.probes import probe_points
 from symgeo.program.program import Inputs, Operand, Program
 
-_RUNS, _DIGITS = 4, 80
+_RUNS, _DIGITS, _TAME_POINTS = 4, 80, 16
 # A formula may be this many times less accurate than the plain one, or off by this share. That
 # passes a mere change of order, and the losses that matter grow without bound.
 _SLACK, _NEGLIGIBLE = 30, 1e-13
@@ -34,12 +34,27 @@ class Trial:
     def _points(self) -> Array:
         return probe_points(self._program, self._symbols, self._unknowns)
 
-    def _measure(self, program: Program, results: Sequence[Operand]) -> tuple[Array, Array]:
-        """Values at the points, and how far rounding can move them."""
-        x, rng = self._points, np.random.default_rng(0)
+    def _measure(
+        self, program: Program, results: Sequence[Operand], x: Array
+    ) -> tuple[Array, Array]:
+        """Values at the points x, and how far rounding can move them."""
+        rng = np.random.default_rng(0)
         values = in_floats(program, results, x, self._unknowns)
         runs = in_floats(program, results, np.tile(x, _RUNS), self._unknowns, rng)
         return values, np.abs(runs.reshape(len(values), _RUNS, -1) - values[:, None]).max(axis=1)
+
+    @np.errstate(all="ignore")
+    def varies(self, parameters: int) -> bool:
+        """Whether a value plainly depends on more than the first inputs. False proves nothing."""
+        sizes = np.abs(np.log(np.abs(self._points))).max(axis=0)
+        x = self._points[:, np.argsort(sizes)[:_TAME_POINTS]]
+        x[:parameters] = x[:parameters, :1]
+        values, errors = self._measure(self._program, self._results, x)
+        slack = 1e3 * errors + 1e-9 * np.abs(values)
+        low, high = (values - slack).T, (values + slack).T
+        return bool(
+            (np.fmax.reduce(low, initial=-np.inf) > np.fmin.reduce(high, initial=np.inf)).any()
+        )
 
     @np.errstate(all="ignore")
     def judge(self, formulas: Sequence[Any]) -> tuple[list[bool], bool]:
@@ -53,8 +68,8 @@ class Trial:
             rival = self._lowered([formula for _, formula in distinct])
         except SymgeoError:
             return [False] * len(formulas), False
-        plain, plain_error = self._measure(self._program, results)
-        found, own_error = self._measure(rival, rival.results)
+        plain, plain_error = self._measure(self._program, results, self._points)
+        found, own_error = self._measure(rival, rival.results, self._points)
         known = np.isfinite(plain) & np.isfinite(plain_error)
         # Where the program has no value, a formula may have none, but not a wrong one.
         allowed = _SLACK * np.where(known, plain_error, own_error) + _TINY

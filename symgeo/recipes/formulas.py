@@ -70,8 +70,13 @@ def raising(model: Model, name: str, *options: Any) -> Raising:
     """The program of a recipe, with no constant rounded."""
     with exactly() as unknowns:
         program = build(model, name, options, lambda _: None)
-    time = sp.Dummy() if model.time is None else model.time
-    return Raising(program, (*model.params, *model.space.coords, time), list(unknowns))
+    named = {"params": model.params, "x": model.space.coords, "time": [model.time]}
+    symbols = [
+        sp.Dummy(real=True) if symbol is None else symbol
+        for port in program.inputs
+        for symbol in named.get(port.name, [None] * port.size)
+    ]
+    return Raising(program, symbols, list(unknowns))
 
 
 def _plain_symbols(model: Model, name: str) -> Vector | None:
