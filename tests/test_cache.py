@@ -98,3 +98,50 @@ def test_nearly_equal_declarations_do_not_share_programs(empty_cache):
     for coords, entry, params, value in cases:
         metric = sg.Chart(coords, sp.diag(1, entry), params=params).metric(point)
         np.testing.assert_allclose(metric[1, 1], value, rtol=1e-13)
+
+
+def test_machine_code_in_numbas_own_folder_is_checked(tmp_path):
+    folders = {"SYMGEO_CACHE_DIR": tmp_path / "ours", "NUMBA_CACHE_DIR": tmp_path / "theirs"}
+    damage_and_compile_again = """
+        import os, pathlib
+        from symgeo.backends.numba_backend import compile_kernel
+        from tests.backend_cases import kernel, recurrence
+        ours, theirs = (pathlib.Path(os.environ[f"{n}_CACHE_DIR"]) for n in ("SYMGEO", "NUMBA"))
+        program = kernel(recurrence, "numpy").program
+        compile_kernel(program, "key")
+        for lose_the_checksum in (False, True):
+            (code,) = theirs.rglob("*.nbc")
+            code.write_bytes(code.read_bytes() + b"damage")  # Numba itself would load this
+            if lose_the_checksum:
+                next(ours.rglob("checksum")).unlink()
+            print(compile_kernel(program, "key").cache_hits)
+        print(compile_kernel(program, "key").cache_hits)
+    """
+    assert run(damage_and_compile_again, **folders).split() == ["0", "0", "1"]
+
+
+def test_a_failed_rename_leaves_no_temporary_file(empty_cache):
+    (empty_cache / "taken").mkdir()
+    assert not cache.write(empty_cache / "taken", b"data")
+    assert not files(empty_cache)
+
+
+@pytest.mark.parametrize("cause", ["NUMBA_DISABLE_JIT", "NumPy 1.0 or less"])
+def test_auto_works_where_numba_does_not(cause, tmp_path):
+    (tmp_path / "numba.py").write_text(f"raise ImportError('Numba needs {cause}')")
+    broken = f"import sys; sys.path.insert(0, {str(tmp_path)!r})" if "NumPy" in cause else ""
+    code = f"""
+        {broken}
+        import symgeo as sg
+        from symgeo.backends.executable import Executable
+        Executable.numpy_seconds_in_process = 100.0
+        for backend in ("numpy", "auto", "numba"):
+            try:
+                paths = sg.simulate(sg.Sphere(2), [0, 0, 1], 1, 20_000, 50, rng=1, backend=backend)
+                print(paths.end.sum())
+            except sg.SymgeoError as error:
+                print(error)
+    """
+    plain, automatic, refusal = run(code, NUMBA_DISABLE_JIT=int(not broken)).splitlines()
+    assert float(automatic) == float(plain)
+    assert cause in refusal

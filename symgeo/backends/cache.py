@@ -7,7 +7,7 @@ import functools
 import hashlib
 import json
 import os
-import tempfile
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -55,13 +55,18 @@ def read(file: Path) -> str | None:
 
 def write(file: Path, data: bytes) -> bool:
     """Publish a file by atomic rename, so that no reader sees half of it."""
-    with contextlib.suppress(OSError):
+    draft = file.with_name(f"{uuid.uuid4().hex}.tmp")
+    try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("wb", dir=file.parent, suffix=".tmp", delete=False) as out:
-            out.write(data)
-        os.replace(out.name, file)
-        return True
-    return False
+        draft.touch(0o600)
+        draft.write_bytes(data)
+        os.replace(draft, file)
+    except OSError:
+        return False
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+    return True
 
 
 def remember_bytes(folder: str, key: str, make: Callable[[], bytes]) -> bytes:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import importlib.util
 import json
 import threading
 import time
@@ -25,11 +24,6 @@ _REPAY = 0.1
 _HABIT = 0.008
 # Random paths go to a GPU if one is asked for. Other work needs this many operations to go.
 _DEVICE_WORK = 2e8
-
-
-@functools.cache
-def has_numba() -> bool:
-    return importlib.util.find_spec("numba") is not None
 
 
 def pack(program: Program) -> bytes:
@@ -61,7 +55,9 @@ class Executable:
         if backend == "cuda" and not self._suits_device(job):
             backend = "auto"
         if backend == "auto":
-            compiled = "numba" in self._drivers or self._worth_compiling(job, repeats)
+            compiled = "numba" in self._drivers or (
+                self._worth_compiling(job, repeats) and not numba_backend.obstacle()
+            )
             backend = "numba" if compiled else "numpy"
         drive = self._drivers.get(backend) or self._load(backend)
         if backend != "numpy":
@@ -89,7 +85,7 @@ class Executable:
         return numba_backend.is_cached(self._key)
 
     def _worth_compiling(self, job: Job, repeats: float) -> bool:
-        if not has_numba():
+        if not numba_backend.has_numba():
             return False
         size = self.program.operations + len(self.program.results)
         ahead = repeats * job.steps * size * (_NUMPY_CALL + _NUMPY_LANE * job.lanes)

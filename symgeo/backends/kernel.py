@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgeo.backends import normals, numba_backend
-from symgeo.backends.executable import Executable, has_numba
+from symgeo.backends.executable import Executable
 from symgeo.backends.job import Array, Job
+from symgeo.backends.numba_backend import has_numba as has_numba
 from symgeo.backends.parallel import stop_if_cancelled
 from symgeo.errors import SymgeoError
 
@@ -34,9 +35,12 @@ class Indexed(NamedTuple):
 def check_backend(backend: str) -> None:
     if not isinstance(backend, str) or backend not in BACKENDS:
         raise SymgeoError(f"backend must be one of {BACKENDS}, not {backend!r}.")
-    if backend in ("numba", "cuda") and not has_numba():
+    if backend in ("numba", "cuda") and (obstacle := numba_backend.obstacle()):
         extra = "fast" if backend == "numba" else "cuda"
-        raise SymgeoError(f'backend="{backend}" needs the extra: pip install ".[{extra}]".')
+        raise SymgeoError(
+            f'backend="{backend}" needs a working Numba, but {obstacle}. Use backend="auto", or '
+            f'mend that. The extra has a version that fits: pip install ".[{extra}]".'
+        )
     if backend == "cuda":
         from symgeo.backends import cuda_backend
 

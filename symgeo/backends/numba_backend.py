@@ -9,6 +9,8 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import importlib
+import importlib.util
 import inspect
 import sys
 import threading
@@ -29,6 +31,29 @@ _PORTS = 16
 _compiling = threading.RLock()
 
 
+@functools.cache
+def _is_installed() -> bool:
+    return importlib.util.find_spec("numba") is not None
+
+
+@functools.cache
+def obstacle() -> str:
+    """Why Numba cannot be used, or nothing if it can. To find out, this imports it."""
+    if not _is_installed():
+        return "it is not installed"
+    try:
+        numba = importlib.import_module("numba")
+        importlib.import_module("symgeo.backends.numba_body")
+    except Exception as error:  # a mismatched NumPy or LLVM can raise anything
+        return f"it cannot be imported ({error})"
+    return "NUMBA_DISABLE_JIT is set" if numba.config.DISABLE_JIT else ""
+
+
+def has_numba() -> bool:
+    """Whether Numba is usable, as far as is known without importing it."""
+    return not obstacle() if obstacle.cache_info().currsize else _is_installed()
+
+
 def _folder(key: str) -> Path:
     return cache.path("numba", key)
 
@@ -39,11 +64,14 @@ def is_cached(key: str) -> bool:
 
 def _compile(key: str, text: str, name: str, decorator: Callable[..., Any], **names: Any) -> Any:
     """Compile a function of the module `text`, through Numba's disk cache where that works."""
+    from numba.core.caching import FunctionCache
+
     folder = _folder(key)
     path, checksum = folder / f"symgeo_{folder.name}.py", folder / "checksum"
 
     def files() -> list[Path]:
-        return sorted(folder.glob("__pycache__/*.nb[ic]"))
+        # NUMBA_CACHE_DIR, or a folder that cannot be written, sends them elsewhere.
+        return sorted(Path(FunctionCache(function).cache_path).glob(f"{path.stem}*.nb[ic]"))
 
     def contents() -> bytes:
         return cache.digest(b"".join(cache.read_bytes(file) or b"" for file in files())).encode()
@@ -55,10 +83,10 @@ def _compile(key: str, text: str, name: str, decorator: Callable[..., Any], **na
         function = getattr(module, name)
         # Numba would run damaged machine code, and damaged pickles can raise anything.
         with contextlib.suppress(Exception):
-            if (stated := cache.read_bytes(checksum)) not in (None, contents()):
-                for file in files():
-                    file.unlink(missing_ok=True)
             if cache.read_bytes(path) == text.encode() or cache.write(path, text.encode()):
+                if (stated := cache.read_bytes(checksum)) != contents():
+                    for file in files():
+                        file.unlink(missing_ok=True)
                 compiled = decorator(cache=True)(function)
                 if stated != contents():
                     cache.write(checksum, contents())

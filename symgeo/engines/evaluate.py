@@ -12,9 +12,11 @@ from symgeo.backends.job import Array, nonzero_rows
 from symgeo.backends.kernel import Kernel
 from symgeo.backends.parallel import split
 from symgeo.errors import SymgeoError
+from symgeo.geometry.dynamics import margin
 from symgeo.kernels.arrays import as_rows, broadcast, check_memory, describe_row, spread
 from symgeo.kernels.interface import Kernels
-from symgeo.recipes.formulas import precise_values
+from symgeo.program.precise import in_floats
+from symgeo.recipes.formulas import ILL_CONDITIONED, precise_values
 
 # The numbers in one block's result: enough for a thread to spend its time outside Python.
 _BLOCK, _LEAST_LANES = 2**20, 8192
@@ -52,19 +54,42 @@ def evaluate(kernels: Kernels, request: tuple[Any, ...], points: Any, time: Any)
         if sound:
             continue
         part, faults = outputs[:-1, block], outputs[-1, block]
-        again = np.flatnonzero(~np.isfinite(part).all(axis=0) & (faults == 0))
+        overflowed = ~np.isfinite(part).all(axis=0) & (faults == 0)
+        again = np.flatnonzero(overflowed | (faults == ILL_CONDITIONED))
         for start in range(0, again.size, _PRECISE_LANES):
-            # Floats may overflow on the way to a value that they can hold.
+            # Floats may overflow on the way to a value that they can hold, or cancel every digit.
             some = again[start : start + _PRECISE_LANES]
             params = np.repeat(kernels.params[:, None], len(some), axis=1)
             given = params, x[:, block][:, some], np.broadcast_to(time, lanes)[block][some]
-            part[:, some] = precise_values(kernels.model, request, np.vstack(given))
-            if not np.isfinite(part[:, some]).all():
+            part[:, some] = _careful(kernels, request, np.vstack(given))
+            faults[some] = _outside(kernels, np.vstack(given))
+            if faults[some].any() or not np.isfinite(part[:, some]).all():
                 break
         bad = np.flatnonzero(~np.isfinite(part).all(axis=0) | (faults != 0))
         if bad.size:
             _refuse(kernels, request[0], x, batch, block.start + bad[0], faults[bad[0]])
     return outputs[:-1].T.reshape((*batch, *port.shape))[()]
+
+
+@np.errstate(all="ignore")
+def _careful(
+    kernels: Kernels, request: tuple[Any, ...], inputs: Array, each: bool = False
+) -> Array:
+    """Values in long decimals, where rounding moves the largest entry, or `each`, by 10⁻⁸."""
+    program, rng = kernels("short_quantity", *request).program, np.random.default_rng(0)
+    values, *others = (in_floats(program, program.results, inputs, (), r) for r in (None, rng, rng))
+    size = np.abs(values) if each else np.abs(values).max(axis=0)
+    doubtful = ~(np.abs(others - values) <= 1e-8 * size).all(axis=(0, 1))
+    if doubtful.any():
+        values[:, doubtful] = precise_values(kernels.model, request, inputs[:, doubtful])
+    return values
+
+
+def _outside(kernels: Kernels, inputs: Array) -> Array | bool:
+    margins = tuple(map(margin, kernels.model.space.edges))
+    if not margins:
+        return False
+    return ~(_careful(kernels, ("expression", margins), inputs, each=True) >= 0).all(axis=0)
 
 
 def _enter(kernels: Kernels, points: Any, has_formulas: bool) -> tuple[Array, tuple[int, ...]]:

@@ -33,6 +33,8 @@ _FROM_SYMBOLS = ("riemann", "ricci", "scalar_curvature")
 # Up to this many coordinates, curvature is cheap to derive with no help from short symbols.
 _FEW = 4
 _DIGITS = (50, 400, 3200)
+# A pivot below this share of its diagonal entry has lost half of its digits.
+_LEAST_PIVOT, ILL_CONDITIONED = 1e-7, 2.0
 
 
 @recipe
@@ -146,20 +148,28 @@ def short_quantity(process: Dynamics, inputs: Inputs, *request: Any) -> Outputs:
 
 @recipe
 def checked_quantity(process: Dynamics, inputs: Inputs, *request: Any) -> Outputs:
-    """A quantity, with a fault of 1 outside the domain and −1 where the metric is indefinite."""
+    """A quantity, with a fault of 1 outside the domain and −1 where the metric is indefinite.
+
+    The fault is `ILL_CONDITIONED` where the metric is so near singular that floats settle nothing.
+    """
     found = short_quantity(process, inputs, *request)
     x, space = inputs("x", process.declared.size), process.model.space
     fault: Any = 0.0
-    if any(part.metric for part in space.parts):
+    if any(part.metric or part.embedding for part in space.parts):
         metric = process.declared.metric(x)
         # A pivot of zero is a pole of the coordinates, where many quantities still have a value.
-        for pivot, entry in zip(Factored(metric).pivots, np.diagonal(metric), strict=True):
-            floor = 0.0 if pivot is entry else call("abs", entry) * -1e-8
-            fault = where(less(pivot, floor), -1.0, fault)
+        # The first pivot that is not sound decides, for those after it are only rounding.
+        for pivot, entry in zip(
+            Factored(metric).pivots[::-1], np.diagonal(metric)[::-1], strict=True
+        ):
+            fault = where(less(pivot, 0.0), -1.0, fault)
+            if pivot is not entry:
+                sound = less(call("abs", entry) * _LEAST_PIVOT, call("abs", pivot))
+                fault = where(sound, fault, ILL_CONDITIONED)
     if request[0] == "expression":
         inside = [call("less_equal", 0.0, margin) for margin in process.margins(x)]
     else:
         inside = process.evaluate(space.edges, x)
     for condition in inside:
-        fault = where(condition, fault, 1.0)
+        fault = where(condition, fault, call("maximum", fault, 1.0))
     return found | {"fault": fault}
