@@ -1,23 +1,74 @@
-"""Choose how long a step may be, from the rates that a short pilot run meets."""
+"""Choose a grid of times that few paths will have to leave, and the rule for those that do.
+
+A pilot run only proposes the grid. Every step on it is checked, so a feature that the pilot misses
+costs time and not accuracy.
+"""
 
 from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from symgeo.backends.job import Array
-from symgeo.engines.stepping import Stepper
+from symgeo.engines.stepping import Stepper, StepRule
 from symgeo.kernels.interface import Kernels
+from symgeo.recipes.adaptive import FLAT_EDGE
+from symgeo.recipes.rates import NEAR_STEP
 
 _PILOTS, _ROUNDS, _MAX_ROUNDS, _STEPS_A_ROUND, _PILOT_STEP = 64, 4, 24, 24, 0.2
-_STEPS_TO_AN_EDGE, _MOST_STEPS, _FLAT_EDGE = 32, 4096, 0.08
+_STEPS_TO_AN_EDGE, _MOST_STEPS = 32, 4096
 # Step × rate, for a bias of about 0.001 in the mean of a smooth function of size one.
-_SECOND_ORDER, _FIRST_ORDER = 0.125, 0.002
+_SECOND_ORDER, _FIRST_ORDER, _BIAS = 0.125, 0.002, 0.001
+# The same for pieces of the user's own steps, which need only be stable.
+_PIECE = 0.5
+# Past this many path-steps, about a second's worth, steps lengthen by up to the second number, but
+# only while their bias stays below the standard error of a mean over the paths.
+_THRIFT, _MOST_STRETCH = 1e7, 3.0
+# The floor, as a share of the time. A jump is then met with an error of about 0.002.
+_FLOOR = 1e-5
+
+
+def _rates(kernels: Kernels, x: Array, time: Array | float, draws: Array) -> Array:
+    """The rate that sets the bias, and the nearness of poles as a rate for second-order steps."""
+    found = kernels("pace", kernels.elliptic)(x=x, time=time, draws=draws)
+    return np.array([found.rate, found.nearness * (_SECOND_ORDER / NEAR_STEP)])
 
 
 def local_rate(kernels: Kernels, x: Array, time: Array | float, draws: Array) -> Array:
     """The rate, at each point, that a step must be short against."""
-    rates = kernels("pace", kernels.elliptic)(x=x, time=time, draws=draws)
-    return np.sqrt(rates.curving**2 + (rates.bending / 2) ** 2 + (1.8 * rates.drifting) ** 2)
+    return _rates(kernels, x, time, draws).max(axis=0)
+
+
+def step_rule(stepper: Stepper, span: float, step: float, lanes: int) -> StepRule:
+    """For so many paths, which go on for the time `span` on a grid with this `step`."""
+    kernels = stepper.kernels
+    if stepper.steps_given:
+        return StepRule(_PIECE, 1.0, 0.0, step * 10 * _FLOOR, step)
+    order = _SECOND_ORDER if stepper.method == "geodesic" else _FIRST_ORDER
+    stretch = np.clip((_BIAS * np.sqrt(lanes)) ** -0.5, 1, _MOST_STRETCH)
+    longest = span / (_STEPS_TO_AN_EDGE if kernels.has_edges else 4)
+    if kernels.has_drift and not kernels.elliptic:
+        # A drift that only integrates the noise has no rate of its own.
+        longest = min(longest, order * span)
+    floor = min(_FLOOR * span, step / 100)
+    return StepRule(order, float(stretch), span * lanes / _THRIFT, floor, longest)
+
+
+def _step_for(rule: StepRule, rate: Any, nearness: Any) -> Any:
+    wanted = rule.order / (rate + 1e-300)
+    wanted = np.maximum(wanted, np.minimum(rule.thrifty, rule.stretch * wanted))
+    return np.minimum(wanted, _SECOND_ORDER / (nearness + 1e-300))
+
+
+def wastes_steps(stepper: Stepper, x: Array, time: float, step: float) -> bool:
+    """Whether paths at x would go faster by steps of their own, at three times the cost."""
+    assert stepper.rule
+    x = x[:, :_PILOTS]
+    draws = np.random.default_rng(0).standard_normal((stepper.kernels.noise_size, x.shape[1]))
+    own = _step_for(stepper.rule, *_rates(stepper.kernels, x, time, draws))
+    return bool(3 * step * np.mean(1 / np.minimum(own, stepper.rule.longest)) < 1)
 
 
 def _typical(rates: Array) -> float:
@@ -29,14 +80,17 @@ def _typical(rates: Array) -> float:
 
 
 def _survey(stepper: Stepper, x: Array, start: float, stop: float) -> tuple[Array, Array]:
-    """The typical rates that pilot paths meet, and how long each of them lasts."""
+    """The typical `_rates` that pilot paths meet, and how long each of them lasts."""
     kernels, rng = stepper.kernels, np.random.default_rng(0)
     x = x[:, np.linspace(0, x.shape[1] - 1, _PILOTS).astype(int)]
     life, times, rates, haste = np.full(_PILOTS, np.inf), [start], [], 1.0
+    both: list[list[float]] = []
+    plain = replace(stepper, bounded=False)
     while True:
         draws = rng.standard_normal((kernels.noise_size, _PILOTS))
-        rate = _typical(local_rate(kernels, x, rng.uniform(start, stop, _PILOTS), draws))
-        rates.append(rate * haste)
+        found = _rates(kernels, x, rng.uniform(start, stop, _PILOTS), draws)
+        both.append([_typical(own) * haste for own in found])
+        rates.append(both[-1][0])
         falling = len(rates) > 1 and rates[-1] < 0.7 * rates[-2]
         if times[-1] >= stop or len(rates) > (_MAX_ROUNDS if falling else _ROUNDS):
             break
@@ -45,32 +99,34 @@ def _survey(stepper: Stepper, x: Array, start: float, stop: float) -> tuple[Arra
         steps = max(int(np.ceil(span * rates[-1] / _PILOT_STEP)), 1)
         draws = rng.standard_normal((steps, kernels.noise_size, _PILOTS))
         grid = times[-1] + np.linspace(0, span, steps + 1)
-        moved, left, troubled, _ = stepper.scan(x, life, grid, draws, keep=False)
+        moved, left, troubled, _ = plain.scan(x, life, grid, draws, keep=False)
         # A lane that stopped or jumped badly would report rates from where no path goes.
         sound = np.flatnonzero(~troubled & (left > 0))
         x = moved[:, np.resize(sound, _PILOTS)] if sound.size else x
         haste = 2 * haste if troubled.mean() > 0.5 else 1.0
         times.append(grid[-1])
     middles = np.convolve(times, [0.5, 0.5], "valid")
-    return np.array(rates), np.diff([start, *middles, stop])
+    return np.array(both).T, np.diff([start, *middles, stop])
 
 
-def default_step(stepper: Stepper, x: Array, start: float, stop: float) -> float:
-    """A step length for paths from x. It does not depend on the user's random numbers."""
+def default_step(stepper: Stepper, x: Array, start: float, stop: float, lanes: int = 1) -> float:
+    """A step length for so many paths from x. It does not depend on the user's random numbers."""
+    kernels, span = stepper.kernels, stop - start
     rates, durations = _survey(stepper, x, start, stop)
-    order = _FIRST_ORDER
     if stepper.method == "geodesic":
-        # This scheme cuts up the few steps that meet a brief spell of high rates.
-        usual = np.quantile(rates, 0.9, weights=durations, method="inverted_cdf")
-        order, rates = _SECOND_ORDER, np.minimum(rates, 3 * usual)
-    rate = float(np.sqrt(np.average(rates**2, weights=durations)))
-    if stepper.kernels.has_drift and not stepper.kernels.elliptic:
-        # A drift that only integrates the noise has no rate of its own.
-        rate = max(rate, 1 / (stop - start))
-    if any(stepper.kernels.reach):
+        # The few steps that meet a brief spell of high rates are cut up.
+        usual = np.quantile(rates, 0.9, 1, weights=durations, method="inverted_cdf", keepdims=True)
+        rates = np.minimum(rates, 3 * usual)
+    rate, nearness = np.sqrt(np.average(rates**2, 1, durations))
+    rule = step_rule(stepper, span, span, lanes)
+    # Past this, nearness is that of a few places, where paths do better to take their own steps.
+    step = float(_step_for(rule, rate, min(nearness, 4 * rate + 1 / span)))
+    if kernels.has_drift and not kernels.elliptic:
+        step = min(step, rule.longest)
+    if any(kernels.reach):
         # Crossings between steps are weighed as if the edge were flat and the drift constant.
-        count = (stop - start) * stepper.kernels.edge_bending.sum() / _FLAT_EDGE
+        count = span * kernels.edge_bending.sum() / FLAT_EDGE
         # Round a very sharp edge it is cheaper for the paths that come close to cut their steps up.
         count = max(count, _STEPS_TO_AN_EDGE) if count < _MOST_STEPS else 2 * _STEPS_TO_AN_EDGE
-        rate = max(rate, count * order / (stop - start))
-    return order / (rate + 1e-300)
+        step = min(step, span / count)
+    return step

@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 import itertools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers, generator, one_ahead, split, streams
-from symgeo.engines.pacing import default_step
-from symgeo.engines.stepping import Stepper
+from symgeo.engines.pacing import default_step, step_rule, wastes_steps
+from symgeo.engines.stepping import MAX_STEPS, Stepper
 from symgeo.errors import SymgeoError, TooLargeError
+from symgeo.geometry.resolution import jumping_formulas
 from symgeo.kernels import arrays
 from symgeo.kernels.edges import approach_edge, nearest_edge
 from symgeo.kernels.interface import Kernels, kernels_of
 from symgeo.results.paths import Paths
 
 METHODS = ("auto", "geodesic", "euler", "heun", "jet")
-MAX_STEPS = 10**8
 
 # NumPy's calls want wide blocks, as long as their numbers stay in the cache.
 _LANES, _NUMBERS = 6144, 2**15
 _DRAWS_AT_ONCE = 2**19
 _STEPS_TO_PLOT = 100
-_DEFAULT_STIFFNESS = 0.4**2
+# Paths leave the grid for good once this share of them has had to in one scan, provided that they
+# then take this many of its steps for each time that is kept.
+_TROUBLED, _FREE_STEPS = 0.2, 16
+_FIRST_SCAN = 32
 
 
 def simulate(
@@ -78,12 +82,14 @@ def simulate(
         noise = noise.reshape(-1, *noise.shape[-2:]).transpose(1, 2, 0)
     lanes = x.shape[1] * paths
     arrays.check_memory(2.0 * lanes * kernels.size, "Simulate fewer paths at a time.")
-    stepper = Stepper(kernels, method, project)
+    _require_meaning(kernels)
+    # A scheme that is given its steps, or its noise, is left as it is written.
+    bounded = steps is None or (method == "geodesic" and noise is None)
+    stepper = Stepper(kernels, method, project, steps is not None, bounded)
     every_step = keep and np.ndim(t) == 0
     longest = np.inf
     if steps is None and lanes:
-        stepper = Stepper(kernels, method, project, _DEFAULT_STIFFNESS)
-        longest = default_step(stepper, x, 0.0, report[-1])
+        longest = default_step(stepper, x, 0.0, report[-1], lanes)
         longest = min(longest, report[-1] / _STEPS_TO_PLOT) if every_step else longest
     grid, saved = time_grid(report, steps, longest)
     saved = np.arange(len(grid)) if every_step else saved if keep else saved[-1:]
@@ -100,6 +106,14 @@ def _method(kernels: Kernels, method: str, project: bool) -> str:
     if method == "geodesic":
         kernels.require_elliptic('method="geodesic"')
     return method
+
+
+def _require_meaning(kernels: Kernels) -> None:
+    if kernels.model.form == "stratonovich" and "noise" in jumping_formulas(kernels.model):
+        raise SymgeoError(
+            "the noise fields may jump, and a Stratonovich integral then has no single meaning. "
+            "Declare the process with Diffusion.ito, or smooth the jump, as tanh does."
+        )
 
 
 def _report_times(t: Any) -> Array:
@@ -164,6 +178,8 @@ def run_paths(
     noise: Array | None = None,
 ) -> tuple[Array, Array]:
     """The points at `grid[saved]`, as (size, lanes, times), and which paths have stopped."""
+    rule = step_rule(stepper, grid[-1] - grid[0], np.diff(grid).max(), max(x.shape[1], 1))
+    stepper = replace(stepper, rule=rule)
     blocks = split(x.shape[1], max(_LANES, _NUMBERS // len(x)), _LANES)
     tasks = [
         (
@@ -199,7 +215,14 @@ def _run_block(
     points = np.empty((size, len(saved), lanes))
     points[:, saved == 0] = x[:, None]
     chunk = max(1, _DRAWS_AT_ONCE // (kernels.noise_size * lanes))
-    spans = list(itertools.pairwise([*range(0, steps, chunk), steps]))
+    may_leave = not stepper.steps_given and steps > _FREE_STEPS * len(saved)
+    # Short scans come first, to learn soon whether the grid suits these paths.
+    marks = [
+        _FIRST_SCAN * 4**k
+        for k in range(8)
+        if may_leave and _FIRST_SCAN * 4**k < min(chunk, steps / 2)
+    ]
+    spans = list(itertools.pairwise(sorted({*marks, *range(0, steps, chunk), steps})))
     supply = (
         kernels.normal(rng, stop - start, kernels.noise_size, lanes)
         if noise is None
@@ -212,11 +235,16 @@ def _run_block(
         keep = first < last and saved[first] < stop
         repeats = blocks * (steps - start) / chunk
         # Spent draws are let go at once, so that the next ones get the same pages.
-        x, life, history = stepper.advance(
+        x, life, history, troubled = stepper.advance(
             x, life, grid[start : stop + 1], next(draws), spare, keep, max(repeats, 1)
         )
         if first < last:
             points[:, first:last] = history[saved[first:last] - stop - 1].transpose(1, 0, 2)
+        if may_leave and stop < steps and _misfits(stepper, x, grid[stop:], troubled):
+            for index in range(last, len(saved)):
+                x, life = stepper.run_freely(x, life, grid[stop], grid[saved[index]], spare)
+                points[:, index], stop = x, saved[index]
+            break
     exited = life == 0
     if exited.any() and any(kernels.reach):
         last_inside = x[:, exited]
@@ -227,6 +255,18 @@ def _run_block(
         points[:, :, exited] = np.where(frozen, on_edge[:, None], points[:, :, exited])
     if stepper.project and kernels.components > kernels.dim:
         flat = points.reshape(size, -1)
-        settled = kernels.settle(flat)
-        points = np.where(np.isfinite(settled), settled, flat).reshape(points.shape)
+        settled = kernels.settle(flat).reshape(points.shape)
+        strayed = ~np.isfinite(settled).all(axis=0)
+        if (strayed & ~exited).any():
+            raise SymgeoError(
+                "a path could not be brought back onto the manifold, so the steps are too long "
+                "for its shape, or it has a singular point. Pass a larger `steps`."
+            )
+        points = np.where(strayed, points, settled)
     return points, exited
+
+
+def _misfits(stepper: Stepper, x: Array, rest: Array, troubled: float) -> bool:
+    """Whether the rest of the grid is too coarse for these paths, or far finer than they need."""
+    long = len(rest) > 8 * _FIRST_SCAN
+    return troubled > _TROUBLED or (long and wastes_steps(stepper, x, rest[0], rest[1] - rest[0]))

@@ -14,8 +14,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import sympy as sp
 
+from symgeo.geometry.declarations import Model
 from symgeo.geometry.dynamics import Dynamics
+from symgeo.geometry.switches import may_jump
 from symgeo.program.calculus import Function, derivatives, gradient
 from symgeo.program.functions import (
     COMPARISONS,
@@ -27,7 +30,7 @@ from symgeo.program.functions import (
     sqrt,
     where,
 )
-from symgeo.program.graph import Node, Scalar, Tensor, Term, ordered_nodes, tensor, zeros
+from symgeo.program.graph import Node, Scalar, Tensor, Term, is_zero, ordered_nodes, tensor, zeros
 from symgeo.program.intervals import RULES, Enclosure, Interval, either, excludes_zero, is_square
 from symgeo.program.linalg import dot
 
@@ -45,12 +48,11 @@ _IN_SHAPE = 0.02
 _HIGH_POWER = 8
 _JUMPS = {"sign", "floor", "remainder", "arctan2", *COMPARISONS}
 _KINKS = {"abs", "maximum", "minimum"}
-_ARITHMETIC = {"add", "multiply", "where", *CONNECTIVES}
+_ARITHMETIC = {"add", "multiply", "divide", "where", *CONNECTIVES}
 # What vanishes at each function's pole or branch point.
 _POLES: dict[str, Any] = {
     **dict.fromkeys(("reciprocal", "sqrt", "log", "power"), lambda a, *_: a),
     **dict.fromkeys(("arcsin", "arccos", "arctanh", "arccosh"), lambda a: 1 - a * a),
-    "divide": lambda a, b: b,
     "log1p": lambda a: 1 + a,
     "tan": lambda a: call("cos", a),
 }
@@ -58,6 +60,10 @@ _POLES: dict[str, Any] = {
 
 def _both(*conditions: Any) -> Any:
     return functools.reduce(functools.partial(call, "logical_and"), conditions, 1.0)
+
+
+def _greatest(values: Iterator[Any]) -> Any:
+    return functools.reduce(maximum, values, next(values, 0.0))
 
 
 def _nodes(values: Any) -> set[Node]:
@@ -88,11 +94,6 @@ class _Forms:
 
     def degree(self, value: Scalar) -> Counter[Node] | None:
         return self.degrees.get(value.node, Counter()) if isinstance(value, Term) else Counter()
-
-    def pole(self, node: Node) -> Any:
-        """What vanishes where the node is singular, if that varies."""
-        found = _POLES[node.op](*node.args) if node.op in _POLES and node in self.degrees else 0.0
-        return found if _nodes(found) & self.degrees.keys() or len(node.args) == 1 else 0.0
 
     def has_plain_pole(self, node: Node) -> bool:
         """A quadratic shows its zeros from afar, so two derivatives serve in place of bounds.
@@ -173,14 +174,14 @@ class Resolution:
         noise = [model.scale] if model.form == "intrinsic" else model.fields
         return found | {"noise": tensor(process.evaluate(noise, x))}
 
-    def _poles_at(self, x: Tensor, plain: bool = False) -> Tensor:
-        values = np.concatenate([np.ravel(part) for part in self._formulas_at(x).values()])
-        forms = _Forms(x, values)
-        nodes = [
-            n for n in forms.degrees if n.op in _POLES and (forms.has_plain_pole(n) or not plain)
-        ]
-        poles = [pole for pole in map(forms.pole, nodes) if isinstance(pole, Term)]
-        return tensor(list({pole.node: Term(1.0, pole.node) for pole in poles}.values()))
+    def _poles_at(self, x: Tensor, plain: bool = False, only: tuple[str, ...] = ()) -> Tensor:
+        """What vanishes at each pole or branch point of the formulas, or of `only` some."""
+        formulas = self._formulas_at(x)
+        forms = _Forms(x, np.concatenate([formulas[name].ravel() for name in only or formulas]))
+        nodes = [node for node in forms.degrees if node.op in _POLES]
+        poles = [_POLES[n.op](*n.args) for n in nodes if forms.has_plain_pole(n) or not plain]
+        ordered = sorted(_nodes(poles), key=lambda node: node.number)
+        return tensor([Term(1.0, node) for node in ordered])
 
     def variance(self, covector: Tensor) -> Any:
         """The rate of quadratic variation of a function with that differential."""
@@ -191,27 +192,40 @@ class Resolution:
         rates = process.fields(x) @ covector
         return dot(rates, rates)
 
-    def _closeness(self, function: Any, bends: bool) -> Any:
-        """The greatest of (variance of g + |g·Lg|) / g² over the function's values g."""
-        process, x, rate = self._process, self._x, 0.0
-        for i, value in enumerate(function(x)):
-            own = functools.partial(lambda i, z: function(z)[i], i)
-            closeness = self.variance(process.declared.differential(own, x)) / (value * value)
-            if bends:
-                closeness += absolute(process.generator(own, x, self._time) / value)
-            rate = maximum(rate, closeness) if i else closeness
+    def _closeness(self, poles: Function, i: int, bends: bool) -> Any:
+        """The rate at which the value g of one of the `poles` changes by its own size."""
+        process, x, declared = self._process, self._x, self._process.declared
+
+        def slope(z: Tensor) -> Tensor:
+            return declared.differential(lambda p: poles(p)[i], z)
+
+        value, rate = poles(x)[i], self.variance(slope(x)) / poles(x)[i] ** 2
+        if bends:
+            rate += absolute(dot(slope(x), process.given_drift(x, self._time)) / value) / 4
+            if not is_zero(second := declared.along(slope, x)):
+                rate += absolute(dot(process.diffusion_matrix(x), second) / value) / 2
         return rate
 
     @functools.cached_property
     def pole_rate(self) -> Any:
         """One over the time in which paths reach a pole or a branch point, real or complex."""
-        plain = Function(functools.partial(self._poles_at, plain=True), self._x.shape)
-        return self._closeness(plain, bends=True)
+        x = self._x
+        poles = Function(functools.partial(self._poles_at, plain=True), x.shape)
+        # Where the noise or the metric is singular at an edge, that edge is at least twice as far
+        # as its margin makes it seem, and a step that crosses it is found out.
+        mild = _nodes(self._process.margins(x)) - _nodes(self._poles_at(x, only=("drift", "force")))
+        return _greatest(
+            self._closeness(poles, i, False) / 4
+            if _nodes(value) & mild
+            else self._closeness(poles, i, True)
+            for i, value in enumerate(poles(x))
+        )
 
     @functools.cached_property
     def any_pole_rate(self) -> Any:
         """A rougher rate, which also counts the poles that bounds take care of."""
-        return self._closeness(self._poles, bends=False)
+        count = len(self._poles(self._x))
+        return _greatest(self._closeness(self._poles, i, False) for i in range(count))
 
     @functools.cached_property
     def thinness_rate(self) -> Any:
@@ -226,7 +240,7 @@ class Resolution:
         inward = process.declared_curvature.brownian_drift(x)
         across = absolute(dot(inward - geometry.tangent(x, inward), slope))
         count = geometry.components - geometry.dim
-        return self.variance(slope) + across * self._mean_variance / (4 * count)
+        return self.variance(slope) / 2 + across * self._mean_variance / (4 * count)
 
     @functools.cached_property
     def _mean_variance(self) -> Any:
@@ -266,7 +280,11 @@ class Resolution:
             Interval(c - radius - maximum(-move, 0.0), c + radius + maximum(move, 0.0))
             for c, radius, move in zip(self._x, self._radii(h), self._motion[2] * h, strict=True)
         ]
-        return Enclosure(self._variables, [*boxes, Interval(self._time, self._time + h)])
+        boxes.append(Interval(self._time, self._time + h))
+        # A domain counts the turns of an angle, and holds on either side of the turn that x is in.
+        nodes = ordered_nodes(self._process.margins(self._x))
+        turns = [Term(1.0, node) for node in nodes if node.op == "floor"]
+        return Enclosure([*self._variables, *turns], [*boxes, *map(Interval, turns, turns)])
 
     def holds_pole(self, h: Any) -> Any:
         """Whether a formula may really be singular within reach."""
@@ -274,45 +292,53 @@ class Resolution:
         bounds = self._box(h) if len(poles) else None
         return where(_both(*(excludes_zero(bounds(pole)) for pole in poles)), 0.0, 1.0)  # type: ignore[misc]
 
-    def switches(self, *names: str) -> list[Node]:
-        """The nodes at which these formulas may jump, as the point moves."""
-        values = np.concatenate([np.ravel(self._formulas[name]) for name in names])
-        return [node for node in _Forms(self._x, values).degrees if node.op in _JUMPS]
+    @functools.cached_property
+    def jumping(self) -> list[str]:
+        """Which of the formulas that the generator differentiates may jump as the point moves."""
+        return jumping_formulas(self._process.model)
 
-    def holds_switch(self, h: Any, *names: str) -> Any:
-        nodes = self.switches(*names)
+    def holds_jump(self, h: Any) -> Any:
+        values = [value for name in self.jumping for value in self._formulas[name].ravel()]
+        nodes = [node for node in _Forms(self._x, values).degrees if node.op in _JUMPS]
         bounds = self._box(h) if nodes else None
         widths = [bounds(Term(1.0, node)).width for node in nodes]  # type: ignore[misc]
         return where(_both(*(less(width, 0.5) for width in widths)), 0.0, 1.0)
+
+    def _slopes(self, name: str) -> Tensor:
+        """A formula's derivatives along each coordinate, or none if it can hide nothing."""
+        if name in ("metric", "noise") and _can_hide(self._x, self._formulas[name]):
+            return derivatives(lambda z: self._formulas_at(z)[name], self._x, np.eye(len(self._x)))
+        return zeros((0, *self._formulas[name].shape))
 
     def excess(self, h: Any, lenient: Any = 0.0) -> Any:
         """What a step of length h could miss, over what it may. NaN stands for no bound at all.
 
         No step resolves a jump in the noise or the geometry, so a `lenient` one overlooks them.
         """
-        process, x = self._process, self._x
+        process, x, time = self._process, self._x, tensor([self._time])
         margins = process.margins(x)
-        slopes = process.declared.along(process.margins, x).T if len(margins) else zeros(0)
-        forms = _Forms(self._variables, [*self._all, *slopes.ravel()])
-        if not any(_may_hide(node, forms) for node in forms.degrees):
+        inward = process.declared.along(process.margins, x).T if len(margins) else zeros(0)
+        slopes = {name: self._slopes(name) for name in ("metric", "noise")}
+        values = np.concatenate([part.ravel() for part in (self._all, inward, *slopes.values())])
+        if not _can_hide(self._variables, values):
             return 0.0
-        bounds, total = self._box(h), 0.0
+        bounds, forms = self._box(h), _Forms(self._variables, values)
         strict, forgiving = (_Hidden(self._variables, bounds, forms, own) for own in (0.0, lenient))
-        for term in self._in_drift(strict if self._elliptic else forgiving, h):
-            total += term * (1 / _IN_SPACE)
+        hidden = strict if self._elliptic else forgiving
+        moves = sum(self._in_drift(hidden, h))
+        for name, rows in slopes.items():
+            for row, radius in zip(rows, self._radii(h), strict=False):
+                moves += self._share(name, row, hidden) * radius * (1 / REACH)
+        for margin, slope in zip(margins, inward, strict=True):
+            moves += where(less(0.0, bounds(margin).low), 0.0, self._tilt(forgiving, slope))
+        shares = sum(self._tilt(forgiving, normal) for normal in self._formulas["normals"])
+        for name in (name for name in self.jumping if name != "normals"):
+            shares += self._share(name, self._formulas[name], forgiving)
+        total = moves * (1 / _IN_SPACE) + shares * (1 / _IN_SHAPE)
         if process.model.time is not None:
-            later = Enclosure([self._time], [Interval(self._time, self._time + h)])
-            in_time = _Hidden(
-                tensor([self._time]), later, _Forms(tensor([self._time]), self._all), 0
-            )
+            later = Enclosure(time, [Interval(self._time, self._time + h)])
+            in_time = _Hidden(time, later, _Forms(time, self._all), 0.0)
             total += sum(self._in_drift(in_time, h)) * (1 / _IN_TIME)
-        total += sum(self._in_shape(forgiving)) * (1 / _IN_SHAPE)
-        if self.switches("potential"):
-            (potential,) = self._formulas["potential"]
-            total += forgiving(potential).width / (self._mean_variance * _IN_SPACE)
-        for margin, slope in zip(margins, slopes, strict=True):
-            tilt = self._tilt(forgiving, slope) * (1 / _IN_SPACE)
-            total += where(less(0.0, bounds(margin).low), 0.0, tilt)
         return total
 
     def _in_drift(self, hidden: _Hidden, h: Any) -> Iterator[Any]:
@@ -331,23 +357,23 @@ class Resolution:
             if width := hidden(value).width:
                 yield width * self._radii(h)[i] / (REACH * self._mean_variance)
 
-    def _in_shape(self, hidden: _Hidden) -> Iterator[Any]:
-        metric, noise = self._formulas["metric"], self._formulas["noise"]
-        for i, j in np.argwhere(np.triu(metric.astype(bool))) if metric.size else ():
-            if width := hidden(metric[i, j]).width:
-                yield width / sqrt(metric[i, i] * metric[j, j])
-        for normal in self._formulas["normals"]:
-            yield self._tilt(hidden, normal)
-        if noise.ndim == 1:
-            yield hidden(noise[0]).width / (absolute(noise[0]) + 1e-300)
-        elif self._elliptic:
-            for i, column in enumerate(noise.T):
-                if width := sum(hidden(value).width for value in column):
-                    yield width * sqrt(self._process.geometry.metric(self._x)[i, i])
-        else:
-            for column in noise.T:
-                width = sum(hidden(value).width for value in column)
-                yield width / (sqrt(dot(column, column)) + 1e-300)
+    def _share(self, name: str, values: Tensor, hidden: _Hidden) -> Any:
+        """The hidden widths of values that are laid out like a formula, against that formula."""
+        own, total = self._formulas[name], 0.0
+        for index, value in np.ndenumerate(values):
+            if not (width := hidden(value).width):
+                continue
+            if name == "potential":
+                size = self._mean_variance
+            elif name == "metric":
+                size = sqrt(own[index[0], index[0]] * own[index[1], index[1]])
+            elif own.ndim == 2 and self._elliptic:
+                size = 1 / sqrt(self._process.geometry.metric(self._x)[index[1], index[1]])
+            else:
+                column = own[:, index[1]] if own.ndim == 2 else own
+                size = sqrt(dot(column, column))
+            total += width / (size + 1e-300)
+        return total
 
     def _tilt(self, hidden: _Hidden, covector: Tensor) -> Any:
         """The angle by which a covector could turn unseen."""
@@ -363,7 +389,30 @@ class Resolution:
         return sqrt(turn / dot(covector, geometry.raise_index(x, covector)))
 
 
-def _may_hide(node: Node, forms: _Forms) -> bool:
-    if is_square(node):
-        return forms.powers[node] >= _HIGH_POWER
-    return bool(node.args) and node.op not in _ARITHMETIC and not forms.has_plain_pole(node)
+def _can_hide(variables: Tensor, values: Tensor) -> bool:
+    forms = _Forms(variables, values)
+    return any(
+        forms.powers[node] >= _HIGH_POWER
+        if is_square(node)
+        else node.args and node.op not in _ARITHMETIC and not forms.has_plain_pole(node)
+        for node in forms.degrees
+    )
+
+
+def jumping_formulas(model: Model) -> list[str]:
+    """Which of the formulas that the generator differentiates may jump as the point moves."""
+    parts, coords, kinks = model.space.parts, model.space.coords, (sp.Abs, sp.Max, sp.Min)
+
+    def may_bend(formulas: Any) -> bool:
+        atoms = sp.Tuple(*formulas).atoms(*kinks, sp.Piecewise)
+        return any(atom.has(*coords) for atom in atoms) or may_jump(formulas, coords)
+
+    found = {
+        "potential": may_jump(model.potential or 0, coords),
+        "noise": may_jump((model.scale, model.fields), coords),
+        "metric": any(
+            may_jump(p.metric or (), coords) or may_bend(p.embedding or ()) for p in parts
+        ),
+        "normals": any(may_bend(part.equations) for part in parts),
+    }
+    return [name for name, jumps in found.items() if jumps]

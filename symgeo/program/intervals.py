@@ -11,7 +11,16 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from symgeo.program.functions import absolute, call, less, maximum, minimum, where
+from symgeo.program.functions import (
+    COMPARISONS,
+    CONNECTIVES,
+    absolute,
+    call,
+    less,
+    maximum,
+    minimum,
+    where,
+)
 from symgeo.program.graph import Node, Scalar, Term, ordered_nodes, reciprocal
 
 
@@ -195,4 +204,8 @@ class Enclosure:
         if is_square(node):
             first, second = (arg.scale for arg in node.args if isinstance(arg, Term))
             return square(args[0]).scaled(second / first)
-        return RULES[node.op](*args)
+        found = RULES[node.op](*args)
+        if node.op in COMPARISONS or node.op in CONNECTIVES:
+            # Widths are taken, and NumPy does not subtract truth values.
+            return Interval(*(where(end, 1.0, 0.0) for end in found))
+        return found

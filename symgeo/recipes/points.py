@@ -50,6 +50,14 @@ def _edge_distance(process: Dynamics, x: Tensor, edge: int, factor: float) -> An
     return margin * factor / sqrt(variance(x))
 
 
+def misses_edge(
+    process: Dynamics, x: Tensor, y: Tensor, h: Any, edge: int, factor: float = 1
+) -> Any:
+    """The chance 1 − exp(−2·d(x)·d(y)/h) that a Brownian bridge keeps off a flat edge."""
+    here, there = (_edge_distance(process, z, edge, factor) for z in (x, y))
+    return 1 - exp(-2 * here * there / h)
+
+
 def survival(
     process: Dynamics, x: Tensor, y: Tensor, h: Any, reach: tuple[float, ...]
 ) -> tuple[Any, Any]:
@@ -65,29 +73,29 @@ def survival(
     for edge, (factor, after) in enumerate(zip(reach, process.margins(y), strict=True)):
         missed: Any = 1.0
         if factor:
-            here, there = (_edge_distance(process, z, edge, factor) for z in (x, y))
-            missed = 1 - exp(-2 * here * there / h)
+            missed = misses_edge(process, x, y, h, edge, factor)
         else:
             strayed += where(less(0.0, after), 0.0, 1.0)
         chance *= where(less(0.0, after), missed, 0.0)
     return chance, strayed
 
 
-def edge_stiffness(process: Dynamics, inputs: Inputs, h: Any, reach: tuple[float, ...]) -> Any:
-    """How long a step from x is against the bending of the edges that it could meet.
+def _bending(process: Dynamics, x: Tensor, edge: int) -> Any:
+    """The squared rate at which the noise feels a margin to be other than linear."""
+    declared = process.declared
 
-    It must not depend on the step's noise, for a step that is refused is drawn again.
-    """
-    total: Any = 0.0
-    for edge, factor in enumerate(reach):
-        if factor == 1:
-            x, bending = (
-                inputs("x", process.declared.size),
-                inputs("bending", len(reach), shared=True),
-            )
-            # Against the limit on default steps, an edge 3 √h away is just out of range.
-            total += h * minimum(bending[edge], 1.5 / _edge_distance(process, x, edge, factor) ** 2)
-    return total
+    def slopes(z: Tensor) -> Tensor:
+        return declared.differential(lambda p: process.margins(p)[edge], z)
+
+    second = declared.along(slopes, x)
+    trace = 0.0 if is_zero(second) else dot(process.diffusion_matrix(x), second)
+    return trace**2 / (edge_variances(process, x)[edge] + 1e-300)
+
+
+def edge_rate(process: Dynamics, x: Tensor, edge: int) -> Any:
+    """The rate that a step must be short against, for an edge to seem flat or else far off."""
+    bending = _bending(process, x, edge)
+    return bending and minimum(bending, 2 / _edge_distance(process, x, edge, 1) ** 2)
 
 
 @recipe
@@ -140,15 +148,7 @@ def edge_motion(process: Dynamics, inputs: Inputs) -> Outputs:
 
 @recipe
 def edge_bending(process: Dynamics, inputs: Inputs, edge: int) -> Outputs:
-    """The squared rate at which the noise feels a margin to be other than linear."""
-    declared, x = process.declared, inputs("x", process.declared.size)
-
-    def slopes(z: Tensor) -> Tensor:
-        return declared.differential(lambda p: process.margins(p)[edge], z)
-
-    second = declared.along(slopes, x)
-    trace = 0.0 if is_zero(second) else dot(process.diffusion_matrix(x), second)
-    return {"value": trace**2 / edge_variances(process, x)[edge]}
+    return {"value": _bending(process, inputs("x", process.declared.size), edge)}
 
 
 @recipe

@@ -1,23 +1,24 @@
-"""One step of each simulation scheme, and the rate that steps must be short against."""
+"""One step of each simulation scheme."""
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-import numpy as np
-
 from symgeo.geometry.dynamics import Dynamics
-from symgeo.geometry.nearby import TINY
+from symgeo.geometry.resolution import Resolution
 from symgeo.program.calculus import derivatives
-from symgeo.program.functions import absolute, call, less, maximum, sqrt, where
-from symgeo.program.graph import Tensor, is_zero, tensor
+from symgeo.program.functions import absolute, less, maximum, sqrt, where
+from symgeo.program.graph import Tensor, is_zero
 from symgeo.program.linalg import dot
 from symgeo.program.program import Inputs
-from symgeo.recipes.points import edge_stiffness, survival
+from symgeo.recipes.points import edge_rate, survival
 from symgeo.recipes.registry import Outputs, recipe
 
-# A Runge-Kutta step with a larger squared relative error is done again, adaptively.
+# A Runge-Kutta step with a larger squared relative error is done again, in pieces.
 _EXP_ERROR = 0.12**2
+# So is one that ends further than this share of its length from the constraints.
+_UNSETTLED = 1e-3
 _SPIKE = 0.25**2
 
 
@@ -47,13 +48,16 @@ def _geodesic(
     weight = 1 - short * where(less(curved, _SPIKE), 0.0, 1.0)
     v = step_vector(process, start, process.white_noise(start, draws), variance, weight)
     moved, error = process.nearby.exp(start, v)
+    if geometry.constrained:
+        # Newton's method stalls where a step has overshot a sharp bend.
+        normals, left = geometry.normals(moved), geometry.constraints(moved)
+        miss = sum(f * f / dot(normal, normal) for f, normal in zip(left, normals, strict=True))
+        error += miss * _UNSETTLED**-2 * _EXP_ERROR / (dot(v, v) + variance * 0.01 + 1e-300)
     end, later_change = process.flow(moved, time + h / 2, h / 2)
     return {
         "end": end,
         "stiffness": maximum(4 * maximum(change, later_change), curved * weight),
         "error": error / _EXP_ERROR,
-        "start": start,
-        "v": v,
     }
 
 
@@ -90,11 +94,17 @@ def _increment(
     return end + sum(twice(x, field) for field in process.fields(x)) * h
 
 
-def _scheme(
-    process: Dynamics, inputs: Inputs, method: str, project: bool, shared: bool, short: Any = 0.0
+def scheme(
+    process: Dynamics,
+    method: str,
+    project: bool,
+    x: Tensor,
+    draws: Tensor,
+    h: Any,
+    time: Any,
+    short: Any = 0.0,
 ) -> Outputs:
-    x, draws = inputs("x", process.declared.size), inputs("draws", process.model.noise_size)
-    h, time = inputs("h", shared=shared), inputs("time", shared=shared)
+    """One step's `end`, with its `stiffness` and an `error` that is below 1 if it went well."""
     if method == "geodesic":
         taken = _geodesic(process, x, draws, h, time, short)
     else:
@@ -113,33 +123,35 @@ def _scheme(
 @recipe
 def bare_step(process: Dynamics, inputs: Inputs, method: str, project: bool) -> Outputs:
     """A step with a length of its own in each lane, and the measures of how well it went."""
-    return _scheme(process, inputs, method, project, shared=False)
-
-
-@recipe
-def piece(
-    process: Dynamics, inputs: Inputs, method: str, project: bool, reach: tuple[float, ...]
-) -> Outputs:
-    """A part of a step that is being taken with care."""
-    taken = _scheme(process, inputs, method, project, shared=False, short=inputs("short"))
-    bent = edge_stiffness(process, inputs, inputs("h"), reach)
-    return taken | {"stiffness": taken["stiffness"] + bent}
+    x, draws = inputs("x", process.declared.size), inputs("draws", process.model.noise_size)
+    return scheme(process, method, project, x, draws, inputs("h"), inputs("time"))
 
 
 @recipe
 def step(
-    process: Dynamics, inputs: Inputs, method: str, project: bool, reach: tuple[float, ...]
+    process: Dynamics,
+    inputs: Inputs,
+    method: str,
+    project: bool,
+    reach: tuple[float, ...],
+    elliptic: bool | None,
 ) -> Outputs:
-    """A step that marks the lanes which need more care, and stops those that meet an edge.
+    """A step that marks the lanes which need shorter ones, and stops those that meet an edge.
 
-    `life` starts above 1 and is multiplied by each step's chance of survival.
+    `life` starts above 1 and is multiplied by each step's chance of survival. The formulas are
+    bounded over the step's reach, unless `elliptic` is None.
     """
-    taken = _scheme(process, inputs, method, project, shared=True)
-    x, end = inputs("x", process.declared.size), taken["end"]
-    h = inputs("h", shared=True)
+    x, draws = inputs("x", process.declared.size), inputs("draws", process.model.noise_size)
+    h, time = inputs("h", shared=True), inputs("time", shared=True)
+    taken = scheme(process, method, project, x, draws, h, time)
+    end, most = taken["end"], inputs("most_stiffness", shared=True)
     chance, strayed = survival(process, x, end, h, reach)
-    stiffness = taken["stiffness"] + edge_stiffness(process, inputs, h, reach)
-    fault = maximum(stiffness / inputs("most_stiffness", shared=True), taken["error"])
+    bending = sum(edge_rate(process, x, edge) for edge, factor in enumerate(reach) if factor == 1)
+    fault = maximum((taken["stiffness"] + h * bending * 0.3) / most, taken["error"])
+    if elliptic is not None:
+        local = Resolution(process, x, time, elliptic)
+        near = (h * (local.pole_rate + local.thinness_rate) * 2) ** 2 / most
+        fault = functools.reduce(maximum, filter(None, [near, local.excess(h)]), fault)
     fault += 2 * strayed + absolute(sum(end)) * 1e-150
     troubled = where(less(fault, 1.0), inputs("troubled"), 1.0)
     if not any(reach):
@@ -154,71 +166,7 @@ def step(
 
 
 @recipe
-def passage(process: Dynamics, inputs: Inputs, reach: tuple[float, ...]) -> Outputs:
-    size = process.declared.size
-    chance, strayed = survival(process, inputs("x", size), inputs("y", size), inputs("h"), reach)
-    return {"chance": chance, "strayed": strayed}
-
-
-@recipe
 def flow(process: Dynamics, inputs: Inputs) -> Outputs:
     """Follow the intrinsic drift."""
     x, time, duration = inputs("x", process.geometry.size), inputs("time"), inputs("duration")
     return {"x": process.flow(x, time, duration)[0], "time": time + duration}
-
-
-def _two_thirds(squared: Any) -> Any:
-    return call("power", squared, 1 / 3)
-
-
-@recipe
-def pace(process: Dynamics, inputs: Inputs, elliptic: bool) -> Outputs:
-    """Rates, per unit time, of what a step leaves out. `draws` picks a direction to probe."""
-    x, time = inputs("x", process.declared.size), inputs("time")
-    v = process.noise(x, inputs("draws", process.model.noise_size))
-    geometry = process.geometry if elliptic else process.declared
-    drift = process.drift if elliptic else process.ito_drift
-    length = geometry.squared_norm(x, v) + TINY
-    speed = length / geometry.dim
-    # A step follows a surface's bend through space far better than a stretch of its coordinates.
-    bend = geometry.bend(x, v)
-    stretch = geometry.squared_norm(x, geometry.tangent(x, bend))
-    bending = (geometry.squared_norm(x, bend) + 1.5 * stretch) / length
-    bending += absolute(geometry.frame.turn(v))
-
-    def slope(z: Tensor) -> Tensor:
-        return geometry.along(lambda p: drift(p, time), z, [v])[0]
-
-    second = geometry.along(slope, x, [v])[0]
-    aging = derivatives(lambda s: drift(x, s[0]), tensor([time]), [[1.0]])[0]
-    if elliptic:
-        w = geometry.whiten(x, v)
-        turned = process.curvature.white_ricci(x, w)
-        rising = geometry.grad(process.curvature.scalar, x)
-        curving = (
-            sqrt(dot(turned, turned) / length) + _two_thirds(geometry.squared_norm(x, rising)) / 4
-        )
-        curving *= process.speed
-        stretching = geometry.squared_norm(x, slope(x) + geometry.connection(x, v, drift(x, time)))
-        stretching /= length
-        speed = process.speed
-    else:
-        # The noise may miss the directions in which the drift is steep, so look along them all.
-        slopes = geometry.along(lambda p: drift(p, time), x)
-        stretching = absolute(dot(slopes, slopes.T)) + absolute(np.trace(slopes)) ** 2
-        varying = geometry.along(
-            lambda p: process.noise(p, inputs("draws", process.model.noise_size)), x
-        )
-        curving = dot(varying, varying) / geometry.dim
-    push, change = (geometry.squared_norm(x, rate) for rate in (drift(x, time), aging))
-    # With little or no noise, a drift's change in time is measured against the drift itself.
-    least = 0.0 if elliptic else 0.01 * push * sqrt(push / (change + TINY))
-    roughness = geometry.squared_norm(x, second) / geometry.dim / (speed + TINY)
-    roughness += change / (speed + least + TINY)
-    sweeping = geometry.squared_norm(x, geometry.bend(x, drift(x, time))) / (push + TINY)
-    sweeping += absolute(geometry.frame.turn(drift(x, time)))
-    return {
-        "curving": curving,
-        "bending": bending,
-        "drifting": sqrt(stretching) + sqrt(sweeping) / 4 + _two_thirds(roughness) / 2,
-    }

@@ -1,0 +1,224 @@
+"""Steps whose length each lane chooses for itself, before it sees their noise.
+
+The length comes from the rates at the start and from bounds over the step's reach. A step that is
+too long for the bounds is not taken, and the next attempt is shorter.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from symgeo.geometry.dynamics import Dynamics
+from symgeo.geometry.resolution import Resolution
+from symgeo.program.functions import absolute, call, less, log, maximum, minimum, sqrt, where
+from symgeo.program.graph import Tensor, tensor
+from symgeo.program.linalg import dot
+from symgeo.program.program import Inputs
+from symgeo.recipes.points import edge_rate, edge_variances, misses_edge
+from symgeo.recipes.rates import NEAR_STEP, smooth_rate
+from symgeo.recipes.registry import Outputs, recipe
+from symgeo.recipes.schemes import scheme
+
+# Lengths grow gently, so that one lucky probe of the rate cannot let a long step through.
+_GROWTH, _SHRINKAGE = 1.5, 0.4
+# Step × rate for the bending of an edge, which leaves a bias of about 0.001 in a disc's exits.
+FLAT_EDGE = 0.08
+# Shares of the floor. Below the first, bounds are not heeded, for the clock is down to rounding.
+# Below the second, a step that is not finite has left the formulas' domain or the floats.
+_FINEST, _HOPELESS = 1e-9, 1e-25
+_EXPLODED = 1e140
+# A singular edge is dealt with in closed form from this many of the floor's deviations away.
+_LAYER = 4.0
+_EJECTION = 4.0
+
+
+def _all(*conditions: Any) -> Any:
+    return functools.reduce(functools.partial(call, "logical_and"), conditions)
+
+
+def _any(*conditions: Any) -> Any:
+    return functools.reduce(functools.partial(call, "logical_or"), conditions, 0.0)
+
+
+def _not(condition: Any) -> Any:
+    return where(condition, 0.0, 1.0)
+
+
+def choose(condition: Any, yes: Any, no: Any) -> Tensor:
+    return tensor([where(condition, a, b) for a, b in zip(yes, no, strict=True)])
+
+
+class _Edge(NamedTuple):
+    singular: Any  # whether the coefficients change on the scale of the distance to it
+    rate: Any
+    close: Any  # whether the point is in the layer along it
+    ejected: Tensor
+    escape: Any  # the chance of getting there
+
+
+def _edge(process: Dynamics, local: Resolution, x: Tensor, time: Any, i: int, floor: Any) -> _Edge:
+    """Near a singular edge the margin m has the scale function m^(1 − κ), κ = 2m·drift/variance.
+
+    So a path gets from m to M before 0 with the chance (m/M)^(1 − κ), or surely if κ ≥ 1 (Feller's
+    test). Steps could never show that near κ = 1, where the distance wanders over many decades.
+    """
+    declared, margin = process.declared, process.margins(x)[i]
+    variance = edge_variances(process, x)[i]
+    across = process.diffusion_matrix(x) @ declared.along(process.margins, x)[:, i]
+    across = across * (margin / variance)
+    (growth,) = declared.along(lambda z: edge_variances(process, z)[i], x, [across])
+    delay = margin * margin / variance
+    singular = _any(less(0.2, local.any_pole_rate * delay), less(1.5 * variance, growth))
+    singular = _all(singular, less(0.0, variance))
+    kappa = 2 * margin * process.generator(lambda z: process.margins(z)[i], x, time) / variance
+    ejected = declared.restore(declared.frame.move(x, across * (_EJECTION - 1)))
+    escape = call("power", margin / process.margins(ejected)[i], maximum(1 - kappa - 1e-6, 0.0))
+    rate = where(singular, 1 / (NEAR_STEP * delay), edge_rate(process, x, i) * (1 / FLAT_EDGE))
+    close = _all(singular, less(delay, _LAYER**2 * floor), less(0.0, process.margins(ejected)[i]))
+    return _Edge(singular, where(less(0.0, rate), rate, 0.0), close, ejected, escape)
+
+
+def _across_jump(process: Dynamics, x: Tensor, draws: Tensor, h: Any, time: Any, coin: Any) -> Any:
+    """The end of a step that may cross a jump, whose derivative no formula holds.
+
+    Euler's step is right for Itô noise. A jump in the potential or the metric lets a step through
+    with Metropolis's chance, which keeps the reversible measure on both sides of it.
+    """
+    end = scheme(process, "euler", True, x, draws, h, time)["end"]
+    model, declared = process.model, process.declared
+    if model.form != "intrinsic":
+        return end
+    chord, gain = declared.frame.chord(x, end), 0.0
+    scales = [process.evaluate(model.scale, z) ** 2 for z in (x, end)]
+    for sign, z, variance in zip((-1, 1), (x, end), scales, strict=True):
+        gain -= sign * declared.squared_norm(z, chord) / (2 * variance * h)
+        gain -= sign * log(variance) * (1 + declared.dim / 2)
+        if not declared.orthonormal:
+            gain += sign * 2 * declared.log_volume(z)
+        if model.potential is not None:
+            gain -= sign * 4 * process.evaluate(model.potential, z, time) / sum(scales)
+    return choose(less(-coin, gain), end, x)
+
+
+class Attempt(NamedTuple):
+    h: Any  # the length that was tried
+    draws: Tensor
+    taken: Any
+    failed: Any  # whether the step went wrong for the sake of its noise
+    x: Tensor
+    chance: Any  # of having met no edge
+    next_h: Any
+
+
+def attempt(
+    process: Dynamics,
+    inputs: Inputs,
+    method: str,
+    project: bool,
+    elliptic: bool,
+    most: Any,
+    draw: Callable[[Any], Tensor],
+) -> Attempt:
+    """Try one step from `x` at `time`, no longer than `most`. `draw` gives the noise for a length.
+
+    Steps are `order` / rate long, and up to `stretch` times that where they would be shorter than
+    `thrifty`. They do not go below `floor` for the sake of a jump or a true singularity.
+    """
+    x, time = inputs("x", process.declared.size), inputs("time")
+    order, stretch, thrifty, floor = inputs("rule", 4, shared=True)
+    local, probe = Resolution(process, x, time, elliptic), inputs("probe", process.model.noise_size)
+    if elliptic:
+        white = process.white_noise(x, probe)
+        probe = probe * sqrt(process.declared.dim / (dot(white, white) + 1e-300))
+    wanted = order / smooth_rate(process, x, time, probe, elliptic)
+    wanted = maximum(wanted, minimum(thrifty, wanted * stretch))
+    edges = [
+        _edge(process, local, x, time, i, floor) for i in range(len(process.model.space.edges))
+    ]
+    near = (local.pole_rate + local.thinness_rate) * (1 / NEAR_STEP) + sum(e.rate for e in edges)
+    wanted = minimum(wanted, 1 / (near + 1e-300))
+    singular = _any(local.holds_pole(floor * (3 * _LAYER)), _not(less(0.0, wanted)))
+    wanted = where(singular, where(less(floor, wanted), wanted, floor), wanted)
+    if edges:
+        # A point that is left out of the domain draws steps down without end.
+        wanted = where(less(floor * _FINEST, wanted), wanted, floor * _FINEST)
+    h = minimum(minimum(inputs("h"), wanted), most)
+    short = where(less(floor, h), 0.0, 1.0)
+    excess = local.excess(h, lenient=short)
+    unbounded = _not(less(excess, 1e300))
+    resolved = _any(less(excess, 1.0), _all(short, unbounded), less(h, floor * _FINEST))
+
+    draws = draw(h)
+    step = scheme(process, method, project, x, draws, h, time, short)
+    end, error = step["end"], step["error"]
+    # The drift's stages differ as much at a kink as where it is stiff, but there they do no harm.
+    if step["stiffness"]:
+        push = process.geometry.squared_norm(x, process.drift(x, time)) * h
+        error += where(less(push, 0.1 * process.speed), 0.0, step["stiffness"])
+    error = where(_all(short, singular), error * 1e-2, error)
+    if local.jumping:
+        jumps = _all(short, local.holds_jump(h))
+        end = choose(jumps, _across_jump(process, x, draws, h, time, inputs("coin")), end)
+        error = where(jumps, 0.0, error)
+    finite = less(functools.reduce(maximum, map(absolute, end)), _EXPLODED)
+    finite = _all(finite, less(error, 1e300))
+    sound, chance, ejected, escape, close = _all(finite, less(error, 1.0)), 1.0, x, 1.0, 0.0
+    for i, (edge, margin) in enumerate(zip(edges, process.margins(end), strict=True)):
+        missed = where(less(0.0, margin), misses_edge(process, x, end, h, i), 0.0)
+        chance *= where(edge.singular, 1.0, missed)
+        sound = _all(sound, _any(_not(edge.singular), less(0.0, margin)))
+        ejected, escape = (
+            choose(edge.close, edge.ejected, ejected),
+            where(edge.close, edge.escape, escape),
+        )
+        close = _any(close, edge.close)
+
+    going = less(0.0, most)
+    close = _all(going, close)
+    tried = _all(going, resolved, _not(close))
+    taken, failed = _all(tried, sound), _all(tried, _not(sound))
+    lost = _all(failed, _not(finite), less(h, floor * _HOPELESS))
+    chance = where(taken, chance, where(close, escape, _not(lost)))
+    longer = where(taken, h * _GROWTH, where(close, maximum(h, floor), h * _SHRINKAGE))
+    # A point that is a little off its constraints would make every short step from it fail.
+    stays = process.declared.restore(x, 1) if project else x
+    moved = choose(taken, end, choose(close, ejected, choose(failed, stays, x)))
+    return Attempt(h, draws, taken, failed, moved, chance, longer)
+
+
+@recipe
+def adaptive_step(
+    process: Dynamics, inputs: Inputs, method: str, project: bool, elliptic: bool
+) -> Outputs:
+    """One attempt, with the time `left` until `stop`. A lane with no life or no time left stays.
+
+    The noise of a step that fails is still `owed` over the time `owing`, and the shorter steps
+    follow a Brownian bridge to it. To draw afresh would thin out the large steps.
+    """
+    count, left, life = process.model.noise_size, inputs("left"), inputs("life")
+    fresh, owed, owing = inputs("draws", count), inputs("owed", count), inputs("owing")
+    in_debt = less(0.0, owing)
+
+    def draw(h: Any) -> Tensor:
+        bridged = owed * (sqrt(h) / owing) + fresh * sqrt(1 - minimum(h / owing, 1.0))
+        return choose(in_debt, bridged, fresh)
+
+    most = minimum(where(in_debt, minimum(owing, left), left), inputs("longest", shared=True))
+    done = attempt(process, inputs, method, project, elliptic, most, draw)
+    spent, noise = where(done.taken, done.h, 0.0), done.draws * sqrt(done.h)
+    borrows, alive = _all(done.failed, _not(in_debt)), less(1.0, life * done.chance)
+    # What rounding leaves of a debt, or of the time, is no step of its own.
+    rest = [where(less(spent * (1 + 1e-9), whole), whole - spent, 0.0) for whole in (left, owing)]
+    left = where(alive, rest[0], 0.0)
+    return {
+        "x": choose(alive, done.x, inputs("x", len(done.x))),
+        "left": left,
+        "time": inputs("stop", shared=True) - left,
+        "h": done.next_h,
+        "life": where(alive, life * done.chance, 0.0),
+        "owed": choose(borrows, noise, choose(done.taken, owed - noise, owed)),
+        "owing": where(borrows, done.h, rest[1]),
+        "probe": fresh,
+    }

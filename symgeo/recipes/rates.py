@@ -1,0 +1,80 @@
+"""The rates that a step must be short against, from derivatives at its start."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from symgeo.geometry.dynamics import Dynamics
+from symgeo.geometry.nearby import TINY
+from symgeo.geometry.resolution import Resolution
+from symgeo.program.calculus import derivatives
+from symgeo.program.functions import absolute, call, sqrt
+from symgeo.program.graph import Tensor, tensor
+from symgeo.program.linalg import dot
+from symgeo.program.program import Inputs
+from symgeo.recipes.registry import Outputs, recipe
+
+# Step × nearness: a pole, or the rim of a thin shape, is then three standard deviations away.
+NEAR_STEP = 0.1
+
+
+def _two_thirds(squared: Any) -> Any:
+    return call("power", squared, 1 / 3)
+
+
+def smooth_rate(process: Dynamics, x: Tensor, time: Any, draws: Tensor, elliptic: bool) -> Any:
+    """The rate, per unit time, of what a step leaves out. `draws` picks a direction to probe."""
+    v = process.noise(x, draws)
+    geometry = process.geometry if elliptic else process.declared
+    drift = process.drift if elliptic else process.ito_drift
+    length = geometry.squared_norm(x, v) + TINY
+    speed = length / geometry.dim
+    # A step follows a surface's bend through space far better than a stretch of its coordinates.
+    bend = geometry.bend(x, v)
+    stretch = geometry.squared_norm(x, geometry.tangent(x, bend))
+    bending = (geometry.squared_norm(x, bend) + 1.5 * stretch) / length
+    bending += absolute(geometry.frame.turn(v))
+
+    def slope(z: Tensor) -> Tensor:
+        return geometry.along(lambda p: drift(p, time), z, [v])[0]
+
+    second = geometry.along(slope, x, [v])[0]
+    aging = derivatives(lambda s: drift(x, s[0]), tensor([time]), [[1.0]])[0]
+    if elliptic:
+        w = geometry.whiten(x, v)
+        turned = process.curvature.white_ricci(x, w)
+        rising = geometry.grad(process.curvature.scalar, x)
+        curving = (
+            sqrt(dot(turned, turned) / length) + _two_thirds(geometry.squared_norm(x, rising)) / 4
+        )
+        curving *= process.speed
+        stretching = geometry.squared_norm(x, slope(x) + geometry.connection(x, v, drift(x, time)))
+        stretching /= length
+        speed = process.speed
+    else:
+        # The noise may miss the directions in which the drift is steep, so look along them all.
+        slopes = geometry.along(lambda p: drift(p, time), x)
+        stretching = absolute(dot(slopes, slopes.T)) + absolute(np.trace(slopes)) ** 2
+        varying = geometry.along(lambda p: process.noise(p, draws), x)
+        curving = dot(varying, varying) / geometry.dim
+    push, change = (geometry.squared_norm(x, rate) for rate in (drift(x, time), aging))
+    # With little or no noise, a drift's change in time is measured against the drift itself.
+    least = 0.0 if elliptic else 0.01 * push * sqrt(push / (change + TINY))
+    roughness = geometry.squared_norm(x, second) / geometry.dim / (speed + TINY)
+    roughness += change / (speed + least + TINY)
+    sweeping = geometry.squared_norm(x, geometry.bend(x, drift(x, time))) / (push + TINY)
+    sweeping += absolute(geometry.frame.turn(drift(x, time)))
+    drifting = sqrt(stretching) + sqrt(sweeping) / 4 + _two_thirds(roughness) / 2
+    # The weights make each term leave about the same bias, on models that have it alone.
+    return sqrt(curving**2 + (bending / 2) ** 2 + (1.8 * drifting) ** 2)
+
+
+@recipe
+def pace(process: Dynamics, inputs: Inputs, elliptic: bool) -> Outputs:
+    """The `rate` that sets a step's bias, and the `nearness` of poles and rims."""
+    x, time = inputs("x", process.declared.size), inputs("time")
+    local, draws = Resolution(process, x, time, elliptic), inputs("draws", process.model.noise_size)
+    rate = smooth_rate(process, x, time, draws, elliptic)
+    return {"rate": rate, "nearness": local.pole_rate + local.thinness_rate}
