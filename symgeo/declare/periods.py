@@ -32,6 +32,7 @@ def probe_embedding(
     return flat, probes, tuple(e.as_independent(*coords, as_Add=True)[1] for e in embedding)
 
 
+@np.errstate(all="ignore")
 def agree(probes: Probes, here: Array, there: Array) -> bool:
     """Whether two sets of values are the same, and both exist somewhere."""
     return bool(

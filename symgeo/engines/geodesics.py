@@ -1,6 +1,7 @@
 """Exp, Log, distance, geodesics and parallel transport, for any manifold.
 
-Log relaxes discrete paths from many starts to find the shortest way round, then shoots.
+Log relaxes discrete paths from many starts to find the shortest way round, then shoots. Where
+the way bends sharply, it also shoots along the best rays of a fan.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import split
+from symgeo.engines.fans import meets_sharp_bends, sweep_fans
 from symgeo.engines.guiding.action import Routes
 from symgeo.engines.guiding.blocks import block_size, wide_blocks
 from symgeo.engines.guiding.images import list_legs, rough_distance
@@ -26,8 +28,9 @@ from symgeo.kernels.interface import Kernels
 # Paths are relaxed as bridges whose time gives them about this action, and whose rivals are kept
 # within the cut.
 _ACTION, _CUT = 20.0, 4.0
-_EXACT, _ACCEPTABLE, _SHOTS = 1e-10, 1e-6, 12
+_EXACT, _ACCEPTABLE, _SHOTS = 1e-10, 1e-6, 24
 _FINEST = 512
+_FANS_AT_ONCE = 256
 _EXP_LANES, _EXP_NUMBERS = 2048, 2**17
 
 
@@ -132,7 +135,7 @@ def _joined(kernels: Kernels, x: Array, y: Array, batch: tuple[int, ...]) -> Arr
         row = arrays.describe_row("y", batch, int(found.argmin()))
         raise SymgeoError(
             f"no geodesic was found from x to {row}. The points lie on separate components, or "
-            "the shortest way runs along an edge or round too sharp a bend."
+            "the shortest way runs along an edge or through a singular point."
         )
     return v
 
@@ -194,6 +197,16 @@ def _log_block(kernels: Kernels, x: Array, y: Array, shoot: bool, search: bool) 
         for routes in find_routes(kernels, legs.take(~direct), rest, _CUT).routes:
             routes = routes.take(routes.length <= 1.03 * least(routes.pair, routes.length))
             consider(routes, _polish(kernels, routes))
+        # Paths on an even grid lose their way at sharp bends, and fans among many gentle ones.
+        pairs = np.unique(legs.pair[~direct])
+        rough = pairs[meets_sharp_bends(kernels, x[:, pairs], shortest[pairs])]
+        doubtful = np.flatnonzero(np.isin(legs.pair, rough))
+
+        def attempt(some: Legs, guess: Array) -> None:
+            consider(some, _shoot(kernels, some, guess, resolution(kernels, some.y)))
+
+        for block in split(len(doubtful), _FANS_AT_ONCE) if doubtful.size else ():
+            sweep_fans(kernels, legs.take(doubtful[block]), shortest, attempt)
     return kernels("whitening")(x=x, v=best).plain
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from symgeo.backends.job import Array
 from symgeo.kernels.interface import Kernels
 
-_MAX_STEPS = 5000
+_MAX_STEPS = 20_000
 # Up to this many operations a stage, a whole step is one program, and one call takes many steps.
 _SMALL_STAGE = 700
 _STEPS_A_CALL, _FEW_LANES = 64, 256
