@@ -11,6 +11,7 @@ import numpy as np
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers, generator, split, streams
 from symgeo.engines.density import read_pairs
+from symgeo.engines.guiding.adaptive import AdaptiveBridge
 from symgeo.engines.guiding.blocks import block_size
 from symgeo.engines.guiding.drawing import TRUNCATED, Drawer, Drawn
 from symgeo.engines.guiding.guides import CHORD, ROUTE, Guides, arc_guides, mixture, on_grid
@@ -26,6 +27,9 @@ from symgeo.kernels.interface import Kernels, kernels_of
 from symgeo.results.paths import Bridges, Proposals
 
 _GOAL = Goal(noise=0.02, bias=0.005, effort=3e6, rehearse=True)
+# A grid serves a pair if it would give the log density this well. Otherwise paths take steps of
+# their own, up to so many in all.
+_WORST_ERROR, _ROUGH_EFFORT = 0.05, 1e8
 _STEPS_TO_PLOT, _DRAWS_A_BLOCK = 64, 1024
 
 
@@ -75,11 +79,8 @@ def bridge(
         default = np.ceil(min(40 / (1 - rho**2), 1e4))
         length = arrays.count(default if iterations is None else iterations, "iterations")
         options = ("crank_nicolson", rho, length)
-    finer = [problem.steps * -(-plan.steps // problem.steps) for plan in problem.plans]
-    guides = [
-        on_grid(problem.kernels, p, even_grid(m, len(p)))
-        for p, m in zip(problem.plans, finer, strict=True)
-    ]
+    # A plan's own steps stay, for they may hold the cells of switches in time.
+    guides = [on_grid(problem.kernels, plan, problem.grid_of(plan)) for plan in problem.plans]
     points, _, acceptance = problem.draw(guides, options)
     return Bridges(X, problem.times, points, acceptance)
 
@@ -119,55 +120,111 @@ def guided_proposals(
     if not isinstance(guide, LinearGuide):
         arrays.choice(guide, "guide, if it is no LinearGuide,", ("auto", "geodesic", "delyon-hu"))
     kernels = kernels_of(X, backend, workers, regular=not isinstance(guide, LinearGuide))
-    problem = _Problem(kernels, x, y, t, paths, steps, rng, "guided_proposals")
+    free = steps is None and guide == "auto"
+    problem = _Problem(kernels, x, y, t, paths, steps, rng, "guided_proposals", free)
     guides = [
-        g for plan in problem.plans for g in _guided_by(problem.kernels, plan, guide, problem.steps)
+        guides
+        for plan in problem.plans
+        for guides in _guided_by(
+            kernels, plan, guide, problem.grid_of(plan) if free else even_grid(problem.steps, 1)
+        )
     ]
     points, log_weights, _ = problem.draw(guides, ("proposals",))
     return Proposals(X, problem.times, points, log_weights)
 
 
 def _guided_by(
-    kernels: Kernels, plan: Guides, guide: str | LinearGuide, steps: int
+    kernels: Kernels, plan: Guides, guide: str | LinearGuide, fractions: Array
 ) -> Iterator[Guides]:
     legs = plan.take(np.unique(plan.leg, return_index=True)[1]).as_a(Legs)
-    grid, mix = even_grid(steps, len(legs)), np.bincount(plan.leg, plan.mix)[legs.leg]
+    mix = np.bincount(plan.leg, plan.mix)[legs.leg]
+
+    def grid_for(some: Legs) -> Array:
+        return np.repeat(fractions[:, :1], len(some), axis=1)
+
+    grid = grid_for(legs)
     if isinstance(guide, LinearGuide):
         yield linear_guides(kernels, legs, grid, guide)
-    elif guide == "delyon-hu" or steps == 1:
+    elif guide == "delyon-hu" or len(grid) == 2:
         yield arc_guides(kernels, legs, grid, mix, CHORD)
     elif guide == "auto" or (plan.kind == ROUTE).all():
-        yield on_grid(kernels, plan, even_grid(steps, len(plan)))
+        yield on_grid(kernels, plan, grid_for(plan))
     else:
         terrain = inspect_terrain(kernels, legs, _GOAL.cut)
         for routes in find_routes(kernels, legs, terrain, _GOAL.cut).routes:
             found = mixture(kernels, routes, _GOAL.cut, defended=False)
-            yield on_grid(kernels, found, even_grid(steps, len(found)))
+            yield on_grid(kernels, found, grid_for(found))
 
 
-def _plan(kernels: Kernels, rng: np.random.Generator, first: int, *pairs: Array) -> list[Guides]:
+def _plan(
+    kernels: Kernels, rng: np.random.Generator, first: int, worst: float, *pairs: Array
+) -> list[Guides]:
     done = Refinement(kernels, _GOAL, rng).run(*pairs)
-    found = [plan.fine.take(np.isfinite(done.value[plan.fine.pair])) for plan in done.plans]
+    separate = np.flatnonzero(np.isinf(done.value) & (done.error == 0))
+    if separate.size:
+        _refuse(
+            kernels, *(x[:, separate[0]] for x in pairs[:2]), "They lie on separate components."
+        )
+    served = np.isfinite(done.value) & ~(done.foreseen_error > worst)
+    found = [plan.fine.take(served[plan.fine.pair]) for plan in done.plans]
     return [guides.as_a(Guides, pair=guides.pair + first) for guides in found if len(guides)]
 
 
+def _refuse(kernels: Kernels, x: Array, y: Array, cause: str) -> None:
+    ends = kernels.leave(np.stack([x, y], axis=1)).tolist()
+    raise SymgeoError(f"no path was found from {ends[0]} to {ends[1]}. {cause}")
+
+
 def plan_bridges(
-    kernels: Kernels, x: Array, y: Array, t: Array, start: Array, rng: np.random.Generator
-) -> list[Guides]:
-    """Tuned guides for every pair, on grids that are fine enough."""
+    kernels: Kernels,
+    x: Array,
+    y: Array,
+    t: Array,
+    start: Array,
+    rng: np.random.Generator,
+    worst: float = _WORST_ERROR,
+) -> tuple[list[Guides], dict[int, AdaptiveBridge]]:
+    """Tuned guides on grids that are fine enough, and other means for the pairs that have none."""
     blocks = split(len(t), block_size(kernels))
     tasks = [
-        (kernels, stream, b.start, x[:, b], y[:, b], t[b], start[b])
+        (kernels, stream, b.start, worst, x[:, b], y[:, b], t[b], start[b])
         for b, stream in zip(blocks, streams(rng, len(blocks)), strict=True)
     ]
     plans = [guides for found in kernels.run(_plan, tasks, "guides") for guides in found]
-    missing = np.setdiff1d(np.arange(len(t)), np.concatenate([[], *(plan.pair for plan in plans)]))
-    if missing.size:
-        ends = kernels.leave(np.stack([x[:, missing[0]], y[:, missing[0]]], axis=1)).tolist()
-        raise SymgeoError(
-            f"no path was found from {ends[0]} to {ends[1]}. Are they on separate components?"
+    rough = np.setdiff1d(np.arange(len(t)), np.concatenate([[], *(plan.pair for plan in plans)]))
+    return plans, {
+        i: AdaptiveBridge(kernels, x[:, i], y[:, i], t[i], start[i], rng, _ROUGH_EFFORT)
+        for i in rough.tolist()
+    }
+
+
+def draw_rough(bridge: AdaptiveBridge, paths: int, fractions: Array) -> tuple[Array, float]:
+    """Bridges at these fractions of the time, as (size, paths, times), and the acceptance."""
+    points, acceptance, missed = bridge.draw(paths, fractions)
+    if missed == 1:
+        _refuse(bridge.kernels, bridge.x, bridge.y, "Are they on separate components?")
+    _warn_if_missed(missed)
+    return points, acceptance
+
+
+def _warn_if_missed(share: float) -> None:
+    if share > 10 * TRUNCATED:
+        warnings.warn(
+            f"the guides fit these bridges poorly: about {share:.0%} of their law is missed.",
+            AccuracyWarning,
+            stacklevel=6,
         )
-    return plans
+
+
+def grid_through(fractions: Array, own: Array) -> Array:
+    """A grid from 0 to 1 that has the `fractions`, and is as fine as a plan's `own` grid."""
+    # A guide cannot land a long step within a much shorter one of the end, so steps shrink there.
+    left = 1 - fractions[-1]
+    closing = 1 - left * 3.0 ** np.arange(1, np.log((1 - own[-2]) / left) / np.log(3))
+    others, marks = np.concatenate([own[1:-1], closing]), np.concatenate([[0], fractions, [1]])
+    after = np.searchsorted(marks, others)
+    nearest = np.minimum(marks[after] - others, others - marks[after - 1])
+    return np.unique(np.concatenate([marks, others[nearest > 1e-7 * (1 - others)]]))
 
 
 def _draw(
@@ -198,19 +255,23 @@ def draw_in_blocks(
     for (pairs, span, _), drawn in zip(blocks, kernels.run(_draw, tasks, "bridges"), strict=True):
         truncated = max(truncated, drawn.truncated)
         yield pairs, span, drawn
-    if truncated > 10 * TRUNCATED:
-        warnings.warn(
-            f"the guides fit these bridges poorly: about {truncated:.0%} of their law is missed.",
-            AccuracyWarning,
-            stacklevel=5,
-        )
+    _warn_if_missed(truncated)
 
 
 class _Problem:
     """The checked arguments of a call, and the guides for its pairs."""
 
     def __init__(
-        self, kernels: Kernels, x: Any, y: Any, t: Any, paths: Any, steps: Any, rng: Any, name: str
+        self,
+        kernels: Kernels,
+        x: Any,
+        y: Any,
+        t: Any,
+        paths: Any,
+        steps: Any,
+        rng: Any,
+        name: str,
+        free: bool = True,
     ) -> None:
         self.kernels, self.rng, self.paths = kernels, generator(rng), arrays.count(paths, "paths")
         steps = None if steps is None else arrays.count(steps, "steps")
@@ -218,20 +279,36 @@ class _Problem:
         self.x, self.y, times, self.batch = read_pairs(kernels, x, y, t, name)
         floats = 3.0 * len(times) * self.paths * (steps or _STEPS_TO_PLOT) * kernels.size
         arrays.check_memory(floats, "Ask for fewer paths or fewer steps.")
-        self.plans = plan_bridges(kernels, self.x, self.y, times, np.zeros(len(times)), self.rng)
+        pairs, worst = (self.x, self.y, times, 0 * times), _WORST_ERROR if free else np.inf
+        self.plans, self.rough = plan_bridges(kernels, *pairs, self.rng, worst)
+        for bridge in () if free else self.rough.values():
+            _refuse(kernels, bridge.x, bridge.y, "Leave `steps` and `guide` to their defaults.")
         self.steps = steps or max([_STEPS_TO_PLOT, *(plan.steps for plan in self.plans)])
         self.times = np.linspace(0, t, self.steps + 1)
+
+    def grid_of(self, plan: Guides) -> Array:
+        """The times to report, with those of the plan's own grid. All its pairs share one."""
+        wanted = np.arange(1, self.steps) / self.steps
+        grid = grid_through(wanted, plan.grid[:, 0]) if self.steps > 1 else plan.grid[:, 0]
+        return np.repeat(grid[:, None], len(plan), axis=1)
 
     def draw(self, mixtures: list[Guides], how: tuple[Any, ...]) -> tuple[Array, Array, float]:
         """Users' points, the log weights and the mean acceptance."""
         points = np.empty((*self.x.shape, self.paths, self.steps + 1))
         log_weights, rates = np.empty(points.shape[1:3]), []
+        wanted = np.arange(self.steps + 1) / self.steps
+        grids = {pair: guides.grid[:, 0] for guides in mixtures for pair in guides.pair}
         for pairs, span, drawn in draw_in_blocks(self.kernels, mixtures, self.paths, how, self.rng):
-            points[:, pairs, span] = drawn.points[
-                ..., :: (drawn.points.shape[-1] - 1) // self.steps
-            ]
+            points[:, pairs, span] = drawn.points[..., np.searchsorted(grids[pairs[0]], wanted)]
             log_weights[pairs, span] = drawn.log_weights
             rates.append(drawn.acceptance)
+        for pair, bridge in self.rough.items():
+            if how[0] == "proposals":
+                sample = bridge.sample(bridge.tune()[0], self.paths, fractions=wanted[1:-1])
+                points[:, pair, :, 1:-1], log_weights[pair] = sample.points, sample.log_weights
+            else:
+                points[:, pair, :, 1:-1], rate = draw_rough(bridge, self.paths, wanted[1:-1])
+                rates.append(rate)
         points[..., 0], points[..., -1] = self.x[..., None], self.y[..., None]
         shape = (*self.batch, self.paths)
         points = self.kernels.leave(points.reshape(len(points), *shape, self.steps + 1))

@@ -20,6 +20,7 @@ from symgeo.engines.guiding.sampling import allocate, lanes_at_once, local_pairs
 from symgeo.engines.guiding.smoothing import prefer_arcs, reaimed
 from symgeo.engines.guiding.terrain import inspect_terrain
 from symgeo.engines.guiding.weights import Weigher, antithetic, coarsened
+from symgeo.engines.resolution import MAX_STEPS
 from symgeo.kernels.interface import Kernels
 
 _PILOT, _EFFORT = 16, 1e6
@@ -118,7 +119,7 @@ def _roaming_plans(
     steps = max(8, 2 * int(np.median(inspect_terrain(kernels, legs, goal.cut).steps)))
     legs, mix = legs.as_a(Legs, t=t[legs.pair]), np.ones(len(legs))
     fine, coarse = (
-        arc_guides(kernels, legs, working_grid(kernels, m, len(legs)), mix).mixed(mix)
+        arc_guides(kernels, legs, working_grid(kernels, m, legs), mix).mixed(mix)
         for m in (steps, steps // 2)
     )
     return [Plan(fine, coarse, np.full(len(t), _ROAMING_VARIANCE / goal.noise**2))]
@@ -126,7 +127,7 @@ def _roaming_plans(
 
 def _with_steps(kernels: Kernels, plan: Plan, least: int) -> Plan:
     while 1 < plan.fine.steps < least:
-        grid = working_grid(kernels, 2 * plan.fine.steps, len(plan.fine))
+        grid = working_grid(kernels, 2 * plan.fine.steps, plan.fine)
         plan = Plan(on_grid(kernels, plan.fine, grid), plan.fine, plan.units)
     return plan
 
@@ -259,6 +260,7 @@ class FrozenBridges:
             _EFFORT,
             _PILOT,
             rehearse=True,
+            blind_steps=MAX_STEPS,
             one_step=allowed,
         )
         least_steps = least_steps or (4 if allowed > 0.004 else 8)

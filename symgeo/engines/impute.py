@@ -11,11 +11,10 @@ import numpy as np
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers, generator
 from symgeo.engines.angles import require_radians
-from symgeo.engines.bridges import draw_in_blocks, plan_bridges
+from symgeo.engines.bridges import draw_in_blocks, draw_rough, grid_through, plan_bridges
 from symgeo.engines.clock import read_times, rounding, snapped
 from symgeo.engines.density import require_noise
 from symgeo.engines.guiding.guides import Guides, on_grid
-from symgeo.engines.guiding.sampling import local_pairs
 from symgeo.engines.pacing import default_step
 from symgeo.engines.simulate import run_paths, time_grid
 from symgeo.engines.stepping import Stepper
@@ -87,7 +86,7 @@ def impute(
     ahead, exited = at > times[-1], np.zeros(paths, dtype=bool)
     if ahead.any():
         stepper = Stepper(kernels, "geodesic" if kernels.elliptic else "heun")
-        longest = default_step(stepper, seen[:, -1:], times[-1], at[-1])
+        longest = default_step(stepper, seen[:, -1:], times[-1], at[-1], paths)
         grid, saved = time_grid(at[ahead] - times[-1], None, longest)
         starts = np.repeat(seen[:, -1:], paths, axis=1)
         drawn[..., ahead], exited = run_paths(stepper, starts, times[-1] + grid, saved, random)
@@ -106,13 +105,15 @@ def _fill_gaps(
 ) -> None:
     gaps, first = np.unique(gap[inside], return_index=True)
     wanted = np.split(inside, first[1:])
-    plans = plan_bridges(
+    plans, rough = plan_bridges(
         kernels, seen[:, gaps], seen[:, gaps + 1], np.diff(times)[gaps], times[gaps], rng
     )
+    for pair, bridge in rough.items():
+        drawn[..., wanted[pair]] = draw_rough(bridge, drawn.shape[1], fraction[wanted[pair]])[0]
     grids = {
-        pair: _grid_through(fraction[wanted[pair]], plan.steps)
+        pair: grid_through(fraction[wanted[pair]], plan.grid[:, column])
         for plan in plans
-        for pair in local_pairs(plan)[0]
+        for pair, column in zip(*np.unique(plan.pair, return_index=True), strict=True)
     }
     mixtures = [guides for plan in plans for guides in _on_own_grids(kernels, plan, grids)]
     for pairs, span, block in draw_in_blocks(
@@ -122,18 +123,6 @@ def _fill_gaps(
             drawn[:, span, wanted[pair]] = points[
                 ..., np.searchsorted(grids[pair], fraction[wanted[pair]])
             ]
-
-
-def _grid_through(fractions: Array, steps: int) -> Array:
-    """A grid from 0 to 1 that has the fractions, and no step longer than 1 / steps."""
-    # A guide cannot land a long step within a much shorter one of the end, so steps shrink there.
-    left = 1 - fractions[-1]
-    closing = 1 - left * 3.0 ** np.arange(1, np.log(1 / (left * steps)) / np.log(3))
-    others = np.concatenate([np.arange(1, steps) / steps, closing])
-    nearest = np.abs(
-        others - fractions[np.searchsorted(fractions, others).clip(max=len(fractions) - 1)]
-    )
-    return np.unique(np.concatenate([[0, 1], fractions, others[nearest > 1e-6 * (1 - others)]]))
 
 
 def _on_own_grids(kernels: Kernels, plan: Guides, grids: dict[int, Array]) -> Iterator[Guides]:

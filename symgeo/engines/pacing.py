@@ -45,7 +45,7 @@ def step_rule(stepper: Stepper, span: float, step: float, lanes: int) -> StepRul
     """For so many paths, which go on for the time `span` on a grid with this `step`."""
     kernels = stepper.kernels
     if stepper.steps_given:
-        return StepRule(_PIECE, 1.0, 0.0, step * 10 * _FLOOR, step)
+        return StepRule(_PIECE, 1.0, 0.0, step * 10 * _FLOOR, 2.0, step)
     order = _SECOND_ORDER if stepper.method == "geodesic" else _FIRST_ORDER
     stretch = np.clip((_BIAS * np.sqrt(lanes)) ** -0.5, 1, _MOST_STRETCH)
     longest = span / (_STEPS_TO_AN_EDGE if kernels.has_edges else 4)
@@ -53,7 +53,7 @@ def step_rule(stepper: Stepper, span: float, step: float, lanes: int) -> StepRul
         # A drift that only integrates the noise has no rate of its own.
         longest = min(longest, order * span)
     floor = min(_FLOOR * span, step / 100)
-    return StepRule(order, float(stretch), span * lanes / _THRIFT, floor, longest)
+    return StepRule(order, float(stretch), span * lanes / _THRIFT, floor, 1.0, longest)
 
 
 def _step_for(rule: StepRule, rate: Any, nearness: Any) -> Any:

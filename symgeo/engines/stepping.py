@@ -27,6 +27,7 @@ class StepRule(NamedTuple):
     stretch: float
     thrifty: float
     floor: float
+    slack: float
     longest: float
 
 
@@ -179,7 +180,7 @@ class Stepper:
             state,
             random_inputs(kernels, kernel, rng),
             _MAX_PIECES if self.steps_given else MAX_STEPS,
-            rule=self.rule[:4],
+            rule=self.rule[:-1],
             longest=self.rule.longest,
             stop=stop,
         )

@@ -222,6 +222,14 @@ class Resolution:
         )
 
     @functools.cached_property
+    def inner_pole_rate(self) -> Any:
+        """The same, without the poles at the edges of the domain."""
+        x, edges = self._x, _nodes(self._process.margins(self._x))
+        poles = Function(functools.partial(self._poles_at, plain=True), x.shape)
+        inner = [i for i, value in enumerate(poles(x)) if not _nodes(value) & edges]
+        return _greatest(self._closeness(poles, i, True) for i in inner)
+
+    @functools.cached_property
     def any_pole_rate(self) -> Any:
         """A rougher rate, which also counts the poles that bounds take care of."""
         count = len(self._poles(self._x))
@@ -397,6 +405,16 @@ def _can_hide(variables: Tensor, values: Tensor) -> bool:
         else node.args and node.op not in _ARITHMETIC and not forms.has_plain_pole(node)
         for node in forms.degrees
     )
+
+
+def time_switches(values: Tensor, x: Tensor, time: Term) -> list[Term]:
+    """The values that jump with the time, and do not depend on the point."""
+    moving, timed = (_Forms(own, values).degrees for own in (x, tensor([time])))
+    nodes = [node for node in timed if node.op in _JUMPS and node not in moving]
+    return [
+        call("floor", node.args[0] / node.args[1]) if node.op == "remainder" else Term(1.0, node)  # type: ignore[operator]
+        for node in nodes
+    ]
 
 
 def jumping_formulas(model: Model) -> list[str]:

@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 
 from symgeo.geometry.dynamics import Dynamics
 from symgeo.geometry.resolution import Resolution
+from symgeo.program.calculus import gradient
 from symgeo.program.functions import absolute, call, less, log, maximum, minimum, sqrt, where
 from symgeo.program.graph import Tensor, tensor
 from symgeo.program.linalg import dot
 from symgeo.program.program import Inputs
+from symgeo.recipes.guides import rough_way
 from symgeo.recipes.points import edge_rate, edge_variances, misses_edge
 from symgeo.recipes.rates import NEAR_STEP, smooth_rate
 from symgeo.recipes.registry import Outputs, recipe
@@ -32,6 +34,8 @@ _EXPLODED = 1e140
 # A singular edge is dealt with in closed form from this many of the floor's deviations away.
 _LAYER = 4.0
 _EJECTION = 4.0
+# A pulled step takes at most this share of the time to go, so that its pull stays nearly right.
+_CLOSING = 0.5
 
 
 def _all(*conditions: Any) -> Any:
@@ -119,26 +123,28 @@ def attempt(
     project: bool,
     elliptic: bool,
     most: Any,
-    draw: Callable[[Any], Tensor],
+    draw: Callable[[Any, Any], Tensor],
 ) -> Attempt:
-    """Try one step from `x` at `time`, no longer than `most`. `draw` gives the noise for a length.
+    """Try one step from `x` at `time`, no longer than `most`. `draw(h, rate)` gives its noise.
 
     Steps are `order` / rate long, and up to `stretch` times that where they would be shorter than
-    `thrifty`. They do not go below `floor` for the sake of a jump or a true singularity.
+    `thrifty`. They do not go below `floor` for the sake of a jump or a true singularity. The
+    bounds may be exceeded by the factor `slack`.
     """
     x, time = inputs("x", process.declared.size), inputs("time")
-    order, stretch, thrifty, floor = inputs("rule", 4, shared=True)
+    order, stretch, thrifty, floor, slack = inputs("rule", 5, shared=True)
     local, probe = Resolution(process, x, time, elliptic), inputs("probe", process.model.noise_size)
     if elliptic:
         white = process.white_noise(x, probe)
         probe = probe * sqrt(process.declared.dim / (dot(white, white) + 1e-300))
-    wanted = order / smooth_rate(process, x, time, probe, elliptic)
+    rate = smooth_rate(process, x, time, probe, elliptic)
+    wanted = order / (rate + 1e-300)
     wanted = maximum(wanted, minimum(thrifty, wanted * stretch))
     edges = [
         _edge(process, local, x, time, i, floor) for i in range(len(process.model.space.edges))
     ]
     near = (local.pole_rate + local.thinness_rate) * (1 / NEAR_STEP) + sum(e.rate for e in edges)
-    wanted = minimum(wanted, 1 / (near + 1e-300))
+    wanted = minimum(wanted, slack * slack / (near + 1e-300))
     singular = _any(local.holds_pole(floor * (3 * _LAYER)), _not(less(0.0, wanted)))
     wanted = where(singular, where(less(floor, wanted), wanted, floor), wanted)
     if edges:
@@ -148,9 +154,9 @@ def attempt(
     short = where(less(floor, h), 0.0, 1.0)
     excess = local.excess(h, lenient=short)
     unbounded = _not(less(excess, 1e300))
-    resolved = _any(less(excess, 1.0), _all(short, unbounded), less(h, floor * _FINEST))
+    resolved = _any(less(excess, slack), _all(short, unbounded), less(h, floor * _FINEST))
 
-    draws = draw(h)
+    draws = draw(h, rate)
     step = scheme(process, method, project, x, draws, h, time, short)
     end, error = step["end"], step["error"]
     # The drift's stages differ as much at a kink as where it is stiff, but there they do no harm.
@@ -201,7 +207,7 @@ def adaptive_step(
     fresh, owed, owing = inputs("draws", count), inputs("owed", count), inputs("owing")
     in_debt = less(0.0, owing)
 
-    def draw(h: Any) -> Tensor:
+    def draw(h: Any, rate: Any) -> Tensor:
         bridged = owed * (sqrt(h) / owing) + fresh * sqrt(1 - minimum(h / owing, 1.0))
         return choose(in_debt, bridged, fresh)
 
@@ -220,5 +226,55 @@ def adaptive_step(
         "life": where(alive, life * done.chance, 0.0),
         "owed": choose(borrows, noise, choose(done.taken, owed - noise, owed)),
         "owing": where(borrows, done.h, rest[1]),
+        "probe": fresh,
+    }
+
+
+@recipe
+def adaptive_guided_step(process: Dynamics, inputs: Inputs) -> Outputs:
+    """One attempt of a path that is pulled to y, which it meets a time `beyond` after `stop`.
+
+    With the time τ to go, the step's mean is h/τ of the way to y, and it gives up h/τ of its
+    variance. The pull can `cancel` the drift for as long as that stays the same.
+    """
+    geometry, count = process.geometry, process.model.noise_size
+    x, y, left = inputs("x", geometry.size), inputs("y", geometry.size), inputs("left")
+    periods, fresh = inputs("periods", geometry.size, shared=True), inputs("draws", count)
+    to_go, window = left + inputs("beyond", shared=True), inputs("window")
+    turns = [call("floor", gap / (p + 1e-300) + 0.5) for gap, p in zip(x - y, periods, strict=True)]
+    aim = y + tensor([where(less(0.0, p), p * n, 0.0) for p, n in zip(periods, turns, strict=True)])
+    pulled = less(to_go, window * (1 + 1e-9))
+
+    def back(w: Tensor) -> Tensor:
+        """The least draws that give a white noise."""
+        return gradient(lambda draws: process.white_noise(x, draws), fresh, w)
+
+    def share(h: Any) -> Any:
+        return where(pulled, h / to_go, 0.0)
+
+    def draw(h: Any, rate: Any) -> Tensor:
+        drift = geometry.whiten(x, process.drift(x, inputs("time")))
+        way = rough_way(process, x, aim) - drift * (inputs("cancel") * to_go / (1 + to_go * rate))
+        way = tensor([where(less(absolute(part), 1e300), part, 0.0) for part in way])
+        narrowed = process.white_noise(x, fresh) * (sqrt(1 - share(h)) - 1)
+        return fresh + back(way * (share(h) / sqrt(process.speed * h)) + narrowed)
+
+    most = minimum(left, where(pulled, to_go * _CLOSING, to_go - window))
+    done = attempt(
+        process, inputs, "geodesic", True, True, minimum(most, inputs("longest", shared=True)), draw
+    )
+    gain = (
+        dot(fresh, fresh) - dot(done.draws, done.draws) + geometry.dim * log(1 - share(done.h))
+    ) / 2
+    weight = inputs("weight") + where(done.taken, gain, 0.0) + log(done.chance)
+    spent = where(done.taken, done.h, 0.0)
+    going = _all(less(inputs("least", shared=True), weight), less(spent * (1 + 1e-9), left))
+    left = where(going, left - spent, 0.0)
+    return {
+        "x": done.x,
+        "left": left,
+        "time": inputs("stop", shared=True) - left,
+        "h": where(less(0.0, done.next_h), done.next_h, inputs("h")),
+        "weight": weight,
         "probe": fresh,
     }

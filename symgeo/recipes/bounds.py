@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 
 from symgeo.geometry.dynamics import Dynamics
-from symgeo.geometry.resolution import Resolution
-from symgeo.program.graph import tensor, variables
-from symgeo.program.intervals import Enclosure, Interval
+from symgeo.geometry.resolution import Resolution, time_switches
+from symgeo.program.calculus import Function
+from symgeo.program.functions import sqrt
+from symgeo.program.graph import Tensor, tensor, variables
+from symgeo.program.intervals import Enclosure, Interval, square
 from symgeo.program.program import Inputs
 from symgeo.recipes.registry import Outputs, recipe
 
 # Step × rate for the rates that bounds leave to derivatives: a pole is then 2.2 deviations away.
 POLE_STEP = 0.2
+_BRIDGE_SLACK = 2.5
 
 
 @recipe
@@ -43,3 +46,46 @@ def resolution(process: Dynamics, inputs: Inputs) -> Outputs:
     rate = local.pole_rate + local.thinness_rate
     hidden = local.excess(h)
     return {"excess": hidden + h * rate * (1 / POLE_STEP), "hidden": hidden}
+
+
+def blind(process: Dynamics, x: Tensor, time: Any, h: Any) -> Any:
+    """Above 1 where a bridge's step could miss something that its error bar would not show.
+
+    Bridges are extrapolated from two grids, so they may take longer steps than a simulation.
+    """
+
+    def measure(z: Tensor, now: Any, length: Any) -> Any:
+        local = Resolution(process, z, now, elliptic=True)
+        rate = local.inner_pole_rate + local.thinness_rate
+        return (local.excess(length) + length * rate * (1 / POLE_STEP)) * (1 / _BRIDGE_SLACK)
+
+    return Function(measure, x.shape, (), ())(x, time, h)
+
+
+@recipe
+def blindness(process: Dynamics, inputs: Inputs) -> Outputs:
+    return {
+        "value": blind(process, inputs("x", process.declared.size), inputs("time"), inputs("h"))
+    }
+
+
+def _over_time(inputs: Inputs) -> Enclosure:
+    time = inputs("time")
+    return Enclosure([time], [Interval(time, time + inputs("h"))])
+
+
+@recipe
+def switching(process: Dynamics, inputs: Inputs) -> Outputs:
+    """Positive where a switch of the drift that depends on time alone may lie in a span of it."""
+    x, time = variables(process.declared.size), inputs("time")
+    bounds = _over_time(inputs)
+    switches = time_switches(process.given_drift(x, time), x, time)
+    return {"value": sum((bounds(switch).width for switch in switches), 0.0)}
+
+
+@recipe
+def most_push(process: Dynamics, inputs: Inputs) -> Outputs:
+    """A bound on the drift's length at x, over a span of time."""
+    x, bounds = inputs("x", process.declared.size), _over_time(inputs)
+    white = process.geometry.whiten(x, process.drift(x, inputs("time")))
+    return {"value": sqrt(sum((square(bounds(part)).high for part in white), 0.0))}

@@ -15,10 +15,12 @@ from symgeo.geometry.dynamics import Dynamics
 from symgeo.geometry.frames import Frame
 from symgeo.geometry.nearby import TINY, with_length
 from symgeo.geometry.riemannian import Geometry
+from symgeo.program.calculus import Function
 from symgeo.program.functions import absolute, exp, less, log, maximum, minimum, sqrt, where
 from symgeo.program.graph import Tensor, identity, is_zero, tensor
 from symgeo.program.linalg import Factored, dot
 from symgeo.program.program import Inputs
+from symgeo.recipes.bounds import blind
 from symgeo.recipes.points import survival
 from symgeo.recipes.registry import Outputs, recipe
 from symgeo.recipes.schemes import step_vector
@@ -87,10 +89,15 @@ def _rough_log(
     return parts
 
 
+def rough_way(process: Dynamics, x: Tensor, y: Tensor) -> Tensor:
+    """A white guess at Log, from any distance."""
+    return np.concatenate([w for _, _, w, _ in _rough_log(process, x, y)])
+
+
 @recipe
 def rough_log(process: Dynamics, inputs: Inputs) -> Outputs:
     x, y = inputs("x", process.geometry.size), inputs("y", process.geometry.size)
-    return {"white": np.concatenate([w for _, _, w, _ in _rough_log(process, x, y)])}
+    return {"white": rough_way(process, x, y)}
 
 
 def _arc(process: Dynamics, inputs: Inputs, x: Tensor, variance: Any, share: Any) -> _Aim:
@@ -185,6 +192,17 @@ def _linear(
     return mean + spread, surprise, exp(-precision.log_determinant() / geometry.dim)
 
 
+def _blinder(process: Dynamics, inputs: Inputs, x: Tensor, elapsed: Any, h: Any) -> Any:
+    """The input `blind`, set to 1 if this step could miss a feature of the formulas."""
+    if not (measure := blind(process, x, inputs("start") + elapsed, h)):
+        return inputs("blind")
+    # The tiny cell round a switch in time is measured against the noise of the whole bridge.
+    share = h / inputs("t")
+    return where(
+        less(measure * where(less(share, 1e-5), sqrt(share), 1.0), 1.0), inputs("blind"), 1.0
+    )
+
+
 @recipe
 def guided_step(process: Dynamics, inputs: Inputs, guide: str, reach: Reach) -> Outputs:
     """One guided step. The guide's density over the process's is exp(ratio) / width^(dim/2)."""
@@ -205,6 +223,7 @@ def guided_step(process: Dynamics, inputs: Inputs, guide: str, reach: Reach) -> 
         "ratio": inputs("ratio") + (dot(noise, noise) - surprise) / 2,
         "width": inputs("width") * width,
         "worst": maximum(inputs("worst"), error),
+        "blind": _blinder(process, inputs, x, time - h / 2, h),
         "before": x,
         "noise": noise,
     }
@@ -232,7 +251,7 @@ def divergence(process: Dynamics, inputs: Inputs) -> Outputs:
 
 
 @recipe
-def arrival(process: Dynamics, inputs: Inputs, reach: Reach) -> Outputs:
+def arrival(process: Dynamics, inputs: Inputs, reach: Reach, checked: bool) -> Outputs:
     """The log density of a last step without drift, from the short-time heat kernel.
 
     It lands on `before`, which the drift then carries to y.
@@ -248,7 +267,8 @@ def arrival(process: Dynamics, inputs: Inputs, reach: Reach) -> Outputs:
         value += (dot(w, curvature.white_ricci(end, w)) + variance * curvature.scalar(end)) / 24
     if any(reach):
         value += log(survival(process, x, before, h, reach)[0])
-    return {"value": value + process.volume_ratio(inputs("y", geometry.size))}
+    found = {"value": value + process.volume_ratio(inputs("y", geometry.size))}
+    return found | {"blind": _blinder(process, inputs, x, inputs("t") - h, h)} if checked else found
 
 
 @recipe
@@ -271,6 +291,7 @@ def roughness(process: Dynamics, inputs: Inputs) -> Outputs:
         "ricci": sqrt(dot(ricci, ricci)),
         "focusing": dot(w, ricci),
         "scalar": process.curvature.scalar(x),
+        "even": float(Function(process.curvature.scalar, x.shape).is_constant),
         "bending": geometry.squared_norm(x, bend) + turn,
         "looping": geometry.squared_norm(x, real) + turn,
         "push": sqrt(geometry.squared_norm(x, drift)),

@@ -180,15 +180,6 @@ def curvature_probe(process: Dynamics, inputs: Inputs) -> Outputs:
 
 
 @recipe
-def isotropy_probe(process: Dynamics, inputs: Inputs) -> Outputs:
-    declared = process.declared
-    x = inputs("x", declared.size)
-    diffusion = process.diffusion_matrix(x)
-    variance = dot(diffusion, declared.metric(x)) / declared.dim
-    return {"diffusion": diffusion, "cometric": declared.cometric(x), "variance": variance}
-
-
-@recipe
 def pushforward(process: Dynamics, inputs: Inputs, exprs: Any) -> Outputs:
     """A map of the coordinates, and its derivative along v."""
     geometry = process.declared

@@ -6,10 +6,12 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.engines.guiding.legs import Legs, least
+from symgeo.engines.resolution import has_switch_times
 from symgeo.errors import TooLargeError
 from symgeo.kernels.interface import Kernels
 
 MAX_IMAGES = 20_000
+_TIME_CELLS = 32
 
 
 def rough_distance(kernels: Kernels, x: Array, y: Array) -> tuple[Array, Array]:
@@ -24,6 +26,10 @@ def rough_distance(kernels: Kernels, x: Array, y: Array) -> tuple[Array, Array]:
 def list_legs(kernels: Kernels, x: Array, y: Array, t: Array, start: Array, cut: float) -> Legs:
     """A leg to each image of y whose density may be within exp(−cut) of the best one's."""
     pairs = np.arange(len(t))
+    if has_switch_times(kernels):
+        # A drift that switches just as a leg starts or ends must be read on the leg's own side.
+        hair = np.minimum(np.maximum(1e-12 * t, 8 * np.spacing(np.abs(start) + t)), t / 4)
+        start, t = start + hair, t - 2 * hair
     legs = Legs(pairs, pairs, x, y, t, start)
     indices = kernels.periods[0]
     orbit = kernels.orbit(y)
@@ -56,6 +62,14 @@ def _most_push(kernels: Kernels, legs: Legs) -> Array | float:
         for x, time in ((legs.x, legs.start), (legs.y, legs.start + legs.t))
     ]
     typical = np.nanquantile(probe(x=kernels.samples, w=w).push, 0.75)
+    if kernels.model.time is not None:
+        # A pulse shows at no sample time, so its mean over the leg is bounded.
+        cells = legs.start + legs.t * np.arange(_TIME_CELLS)[:, None] / _TIME_CELLS
+        spans = {"time": cells.ravel(), "h": np.tile(legs.t / _TIME_CELLS, _TIME_CELLS)}
+        bounds = kernels("most_push")(x=np.tile(legs.x, _TIME_CELLS), **spans).value
+        typical = np.fmax(
+            typical, np.where(bounds < np.inf, bounds, 0).reshape(cells.shape).mean(0)
+        )
     return np.fmax(np.fmax(*at_ends), typical)
 
 

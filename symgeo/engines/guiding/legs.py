@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from symgeo.backends.job import Array
+from symgeo.engines.resolution import SWITCH_CELL, switch_times
 from symgeo.kernels.interface import Kernels
 
 Extended = TypeVar("Extended", bound="Legs")
@@ -86,7 +87,28 @@ def is_graded(kernels: Kernels) -> bool:
     return any(kernels.reach) or (kernels.has_edges and kernels.has_drift)
 
 
-def working_grid(kernels: Kernels, steps: int, columns: int) -> Array:
-    """Fractions of the time. Halving every step of one such grid gives the next."""
-    grid = even_grid(steps, columns)
-    return np.sin(np.pi / 2 * grid) ** 2 if is_graded(kernels) else grid
+def working_grid(kernels: Kernels, steps: int, legs: Legs) -> Array:
+    """Fractions of the time. Halving every step of one such grid gives the next.
+
+    Each switch of the drift in time gets a tiny cell of its own, once there are steps enough.
+    """
+    grid = even_grid(steps, len(legs))
+    marks = grid[:, :1].ravel().copy()
+    grid = np.sin(np.pi / 2 * grid) ** 2 if is_graded(kernels) else grid
+    fractions, spans = switch_times(kernels, legs.start, legs.t)
+    for column in np.unique(spans):
+        own = fractions[spans == column]
+        knots = np.concatenate([[0], (own[:, None] + [-SWITCH_CELL, SWITCH_CELL]).ravel(), [1]])
+        slots = steps_for_switches(len(own))
+        if steps >= slots:
+            # Every cell has a slot, and the other slots go by length.
+            counted = np.interp(knots, grid[:, column], marks) * (slots - len(knots) + 1)
+            places = (np.arange(len(knots)) + np.round(counted)) / slots
+            plain = np.interp(marks, places, np.interp(knots, grid[:, column], marks))
+            grid[:, column] = np.interp(plain, marks, grid[:, column])
+    return grid
+
+
+def steps_for_switches(count: Any) -> Any:
+    """The fewest steps of a grid that has cells for so many switches in time."""
+    return np.where(count > 0, 2 ** np.ceil(np.log2(4 * count + 2)), 0).astype(int)

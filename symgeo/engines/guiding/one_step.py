@@ -8,6 +8,7 @@ from symgeo.backends.job import Array
 from symgeo.engines.guiding.guides import Guides, arc_guides
 from symgeo.engines.guiding.legs import Legs, even_grid, greatest, least, total
 from symgeo.engines.guiding.weights import Weigher, antithetic
+from symgeo.engines.resolution import one_step_resolves
 from symgeo.kernels.interface import Kernels
 
 # Beyond this squared angle a second geodesic may compete.
@@ -22,6 +23,8 @@ def one_step(kernels: Kernels, legs: Legs, tol: float) -> tuple[Guides, Array, A
     """
     turning = kernels("short_log")(x=legs.x, y=legs.y).turning
     legs = legs.take(greatest(legs.pair, np.nan_to_num(turning, nan=np.inf)) < _TURNING)
+    resolved = one_step_resolves(kernels, legs.x, legs.y, legs.t, legs.start)
+    legs = legs.take(total(legs.pair, ~resolved) == 0)
     count, k = len(legs), kernels.components
     single, double = (
         arc_guides(kernels, legs, even_grid(m, count), np.ones(count)) for m in (1, 2)

@@ -10,14 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from symgeo.backends.job import Array
+from symgeo.engines.guiding.adaptive import AdaptiveBridge
 from symgeo.engines.guiding.guides import Guides, arc_guides, mixture, on_grid
 from symgeo.engines.guiding.images import list_legs
 from symgeo.engines.guiding.legs import Legs, least, total, working_grid
 from symgeo.engines.guiding.one_step import one_step
 from symgeo.engines.guiding.sampling import Tally, local_pairs, sample_round, weak_order
 from symgeo.engines.guiding.search import find_routes
-from symgeo.engines.guiding.terrain import MAX_STEPS, Terrain, inspect_terrain
+from symgeo.engines.guiding.terrain import Terrain, inspect_terrain
 from symgeo.engines.guiding.tuning import tuned_mix
+from symgeo.engines.resolution import MAX_STEPS
 from symgeo.kernels.interface import Kernels
 
 # Where the arc alone leaves more variance than this, routes are worth finding.
@@ -25,6 +27,9 @@ _ARC_VARIANCE = 0.15
 _MIXTURE_PILOT, _FEW_STEPS = 6, 32
 _SEARCH_EFFORT = 2e4  # in path-steps, for each step of each leg
 _UNITS_A_ROUND = 2**20
+# A feature that so many steps do not resolve is left to paths with steps of their own. Those cost
+# more, so they do not take over from an error that is as small as the default tolerance.
+_BLIND_STEPS, _LOOSE = 256, 0.01
 
 
 class Trouble(Enum):
@@ -44,6 +49,7 @@ class Goal:
     # Stop as soon as the number of paths that the goal takes is known, and keep `plans` for them.
     rehearse: bool = False
     most: Trouble = Trouble.ANY
+    blind_steps: int = _BLIND_STEPS
     one_step: float = 0.0  # the error below which one step may serve a pair
 
     @property
@@ -144,16 +150,28 @@ class Refinement:
         if searched.any():
             self._try_routes(legs.take(searched), Terrain(*(part[searched] for part in terrain)))
             self._drain()
+        if goal.most is Trouble.ANY and not goal.rehearse:
+            self._try_own_steps(x, y, t, start)
         return self
+
+    def _try_own_steps(self, x: Array, y: Array, t: Array, start: Array) -> None:
+        """For the pairs that no grid of times has served."""
+        goal = self.goal
+        for i in np.flatnonzero(~(self.error <= max(goal.error, _LOOSE))):
+            pair = x[:, i], y[:, i], t[i], start[i]
+            bridge = AdaptiveBridge(self.kernels, *pair, self.rng, 2 * goal.effort)
+            value, error = bridge.log_density(max(goal.error, _LOOSE / 3))
+            if error < self.error[i] or np.isinf(self.value[i]):
+                self.value[i], self.error[i] = value, error
 
     def _try_arcs(self, legs: Legs, steps: int, most_variance: float) -> None:
         energy = self.kernels("short_log")(x=legs.x, y=legs.y).squared / (
             2 * self.kernels.speed * legs.t
         )
         mix = np.exp(-0.6 * np.clip(np.nan_to_num(energy - least(legs.pair, energy)), 0, 30))
-        coarse = arc_guides(
-            self.kernels, legs, working_grid(self.kernels, steps, len(legs)), mix
-        ).mixed(mix)
+        coarse = arc_guides(self.kernels, legs, working_grid(self.kernels, steps, legs), mix).mixed(
+            mix
+        )
         self._start(coarse, self.goal.pilot, most_variance)
 
     def _try_routes(self, legs: Legs, terrain: Terrain) -> None:
@@ -179,7 +197,7 @@ class Refinement:
         self._queue.append(self._finer(work))
 
     def _finer(self, work: _Work) -> _Work:
-        grid = working_grid(self.kernels, 2 * work.fine.steps, len(work.fine))
+        grid = working_grid(self.kernels, 2 * work.fine.steps, work.fine)
         return replace(
             work, fine=on_grid(self.kernels, work.fine, grid), coarse=work.fine, tally=None
         )
@@ -218,7 +236,7 @@ class Refinement:
                 work,
                 units=np.clip(needed / 4, fewest, np.clip(work.units, fewest, 32 * goal.pilot)),
                 tuned=False,
-                earlier_bias=np.nan_to_num(verdict.bias),
+                earlier_bias=np.nan_to_num(verdict.bias) * (tally.blind < verdict.bias / 2),
                 earlier_variance=np.where(verdict.noisy, tally.variance, np.inf),
             )
             self._queue.append(self._finer(finer.take(verdict.refine)))
@@ -237,6 +255,8 @@ class Refinement:
         )
         # Two grids can also agree because both step clean over a sharp bend.
         bias = np.maximum(bias, (tally.wild - 1 / tally.units) / 3)
+        # Or over a feature of the formulas, which may stop or divert every path that meets it.
+        bias = np.maximum(bias, -np.log1p(-np.minimum(tally.blind, 1 - 1e-9)))
         error = np.nan_to_num(np.sqrt(variance / tally.units + bias**2), nan=np.inf, posinf=np.inf)
         biased = ~(bias - 1.5 * np.sqrt(tally.gap_variance / tally.units) <= goal.bias)
         if goal.rehearse:
@@ -247,6 +267,7 @@ class Refinement:
             met = error <= goal.error
         failed = ~(variance < work.most_variance) & np.isfinite(work.most_variance)
         going = ~failed & ~met & (tally.units * steps * 6 < goal.effort)
+        going &= (tally.blind < 3 * goal.bias + 0.01) | (steps < goal.blind_steps)
         # Heavy weights often come from steps that are too long, so halve them while that helps.
         helped = (variance < work.earlier_variance / 2) | (variance > 8 * work.earlier_variance)
         noisy = (variance > 1) & helped & (not untuned or bool(work.earlier_bias.any()))

@@ -25,6 +25,7 @@ class Tally:
     variance: Array  # of `value`, for one unit
     gap_variance: Array  # of `bias`, for one unit
     wild: Array  # the share of the paths with a step that neither grid resolves
+    blind: Array  # the share with a step on the fine grid that could miss a feature
     shrink: float  # the fine grid's error as a share of the gap between the grids
 
     @property
@@ -43,7 +44,7 @@ class Tally:
         a, b = self.units / units, other.units / units
         fine = np.logaddexp(self.fine + np.log(a), other.fine + np.log(b))
         coarse = np.logaddexp(self.coarse + np.log(a), other.coarse + np.log(b))
-        wild = a * self.wild + b * other.wild
+        wild, blind = a * self.wild + b * other.wild, a * self.blind + b * other.blind
         a, b = a * np.exp(2 * (self.fine - fine)), b * np.exp(2 * (other.fine - fine))
         variance = a * self.variance + b * other.variance
         return Tally(
@@ -53,6 +54,7 @@ class Tally:
             variance,
             a * self.gap_variance + b * other.gap_variance,
             wild,
+            blind,
             self.shrink,
         )
 
@@ -103,7 +105,7 @@ def _run(
         for weigher, noise in ((fine, draws), (coarse, shared))
     )
     return np.array(
-        [first.log_weights, second.log_weights, first.wild]
+        [first.log_weights, second.log_weights, first.wild, first.blind]
     ), first if detailed else None
 
 
@@ -125,7 +127,7 @@ def sample_round(
         for chunk, stream in zip(chunks, streams(rng, len(chunks)), strict=True)
     ]
     parts, details = zip(*kernels.run(_run, tasks, "bridges"), strict=True)
-    *grids, wild = np.concatenate(parts, axis=1)
+    *grids, wild, blind = np.concatenate(parts, axis=1)
     # Each guide's units lie side by side, so they are summed in runs, and the runs by pair.
     firsts, drawn = np.cumsum(counts) - counts, np.bincount(position, counts)
     means, weights = [], []
@@ -144,6 +146,9 @@ def sample_round(
         squares = np.add.reduceat(deviations**2, firsts)
         return np.bincount(position, squares * counts / (counts - 1)) / drawn
 
+    def share(flags: Array) -> Array:
+        return np.bincount(position, np.add.reduceat(flags, 2 * firsts)) / (2 * drawn)
+
     shrink = 1 / (2 ** weak_order(kernels) - 1)
     gap = (weights[0] - weights[1]) * shrink
     # Where guides share a leg, one with few paths may have yet to draw a path that counts.
@@ -156,7 +161,8 @@ def sample_round(
         means[1],
         variance(weights[0] + gap) + unseen,
         variance(gap),
-        np.bincount(position, np.add.reduceat(wild, 2 * firsts)) / (2 * drawn),
+        share(wild),
+        share(blind),
         shrink,
     )
     if not detailed:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from symgeo.backends.job import Array
-from symgeo.backends.parallel import split
 from symgeo.engines.guiding.action import (
     Paths,
     Routes,
@@ -20,11 +19,12 @@ from symgeo.engines.guiding.action import (
     stationary,
 )
 from symgeo.engines.guiding.legs import Legs, clock, greatest, total, working_grid
-from symgeo.engines.guiding.terrain import MAX_STEPS, Terrain
-from symgeo.engines.shooting import follow_geodesics
+from symgeo.engines.guiding.terrain import Terrain
+from symgeo.engines.resolution import MAX_STEPS
+from symgeo.kernels.components import are_separate
 from symgeo.kernels.interface import Kernels
 
-_MOST_ROUTES, _FAN, _HALVINGS, _WALKED_AT_ONCE = 8, 128, 48, 2**22
+_MOST_ROUTES, _HALVINGS, _WALKED_AT_ONCE = 8, 48, 2**22
 # A step that turns by more is halved, and one that turns by far more passes through the surface.
 _TURNING, _BROKEN = 1.0, 50.0
 # For each attempt: the directions to set out in, how far in units of the reach, and the strides.
@@ -37,7 +37,7 @@ _ATTEMPTS = (
 
 class Search(NamedTuple):
     routes: list[Routes]  # in groups of equal step count
-    unresolved: Array  # the pairs with no route, though some path does join their points
+    unresolved: Array  # the pairs with no route, though nothing proves their points separate
 
 
 def find_routes(
@@ -63,7 +63,7 @@ def find_routes(
             steps = int(min(max(level[0], 4 * reach[chosen].any()) * 4**attempt, MAX_STEPS // 4))
             if len(walkers):
                 paths = resample(
-                    kernels, walkers, nodes, marks, working_grid(kernels, steps, len(walkers))
+                    kernels, walkers, nodes, marks, working_grid(kernels, steps, walkers)
                 )
                 if kernels.has_drift:
                     riding = ~terrain.simple[chosen] & np.isin(some.leg, walkers.leg)
@@ -73,31 +73,16 @@ def find_routes(
                 walked |= np.isin(legs.pair, walkers.pair)
         for routes in found:
             pending &= ~np.isin(legs.pair, routes.pair)
-        doubtful = pending & ~walked
-        if attempt == 0 and doubtful.any():
-            # On a line there is no way round.
-            pending[doubtful] = kernels.size > 1 and _connected(
-                kernels, legs.take(doubtful), terrain.reach[doubtful]
-            )
+        doubtful = np.flatnonzero(pending & ~walked)
+        if attempt == 0 and doubtful.size:
+            separate = are_separate(kernels, legs.x[:, doubtful], legs.y[:, doubtful])
+            pending[doubtful] = total(legs.pair[doubtful], ~separate) > 0
+        # On a line there is no other way to try.
+        if kernels.size == 1 and not (pending & walked).any():
+            break
         if not pending.any():
             break
     return Search(found, np.unique(legs.pair[pending]))
-
-
-def _connected(kernels: Kernels, legs: Legs, reach: Array) -> Array:
-    """Whether any of a fan of true geodesics from x ends where a straight walk gets to y."""
-    joined = np.zeros(len(legs), dtype=bool)
-    for block in split(len(legs), 256):
-        some, lengths = legs.take(block), np.resize(np.append(0, 2.0 ** np.arange(-2, 6)), _FAN)
-        bending = kernels("roughness")(x=some.x, w=np.arange(1, kernels.components + 1)).bending
-        lengths = np.fmin(np.outer(reach[block], lengths), (8 / np.sqrt(bending))[:, None]).ravel()
-        fan = some.take(np.repeat(np.arange(len(some)), _FAN))
-        v = kernels("whitening")(x=fan.x, v=_directions(kernels, some.x, _FAN) * lengths).plain
-        fan = fan.as_a(Legs, x=follow_geodesics(kernels, fan.x, v, tol=1e-5)[0])
-        joined[block] = np.isin(
-            some.leg, _starts(kernels, fan, np.zeros(len(fan)), 0, (), 48)[0].leg
-        )
-    return total(legs.pair, joined) > 0
 
 
 def regrid(kernels: Kernels, routes: Paths, grid: Array, exact: bool = False) -> Routes:
@@ -125,14 +110,14 @@ def _resolve(kernels: Kernels, paths: Paths, cut: float) -> Iterator[Routes]:
         if not rough.any() or 4 * routes.steps > MAX_STEPS:
             return
         routes = routes.take(rough)
-        routes = regrid(kernels, routes, working_grid(kernels, 2 * routes.steps, len(routes)))
+        routes = regrid(kernels, routes, working_grid(kernels, 2 * routes.steps, routes))
 
 
 def _with_passes(kernels: Kernels, routes: Routes, starts: Paths, cut: float) -> Routes:
     """The routes, and on each leg that has several, the saddles that its starts come to rest at."""
     starts = starts.take(np.isin(starts.leg, np.flatnonzero(np.bincount(routes.leg) > 1)))
     if len(starts):
-        grid = working_grid(kernels, routes.steps, len(starts))
+        grid = working_grid(kernels, routes.steps, starts)
         marks = node_times(kernels, starts.grid)
         starts = stationary(kernels, resample(kernels, starts, starts.nodes, marks, grid))
     if not len(starts):
@@ -261,7 +246,7 @@ def growth_back(kernels: Kernels, legs: Legs, grid: Array, nodes: Array) -> Arra
 
 def _along_drift(kernels: Kernels, legs: Legs, steps: int) -> Paths:
     """Paths that ride the drift, and meanwhile close the gap to its path that ends at y."""
-    grid = working_grid(kernels, steps, len(legs))
+    grid = working_grid(kernels, steps, legs)
     aims = flow_back(kernels, legs, grid)
     h, time, back = clock(grid).transpose(1, 0, 2)
     x = first_node(kernels, legs.x, legs.start, legs.t * h[0] / 2)

@@ -9,10 +9,9 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.engines.guiding.images import rough_distance
-from symgeo.engines.guiding.legs import Legs, greatest, is_graded
+from symgeo.engines.guiding.legs import Legs, greatest, is_graded, steps_for_switches
+from symgeo.engines.resolution import MAX_STEPS, switch_times
 from symgeo.kernels.interface import Kernels
-
-MAX_STEPS = 2048
 
 _PROBES = 6
 
@@ -32,7 +31,7 @@ def inspect_terrain(kernels: Kernels, legs: Legs, cut: float) -> Terrain:
     most, arrives = _probe(kernels, legs, variance)
     curvature = np.maximum(most.ricci / max(kernels.dim - 1, 1), most.bending)
     # Under even, negative curvature geodesics never meet again.
-    even = most.scalar + most.minus_scalar <= 1e-6 * curvature
+    even = most.even > 0
     opening = even & (most.focusing <= 1e-9 * curvature)
     # By Gauss's equation, bending and curvature agree only where the bending is even.
     planes = kernels.dim * (kernels.dim - 1)
@@ -52,12 +51,14 @@ def inspect_terrain(kernels: Kernels, legs: Legs, cut: float) -> Terrain:
     )
     if any(kernels.reach) and kernels.dim > 1:
         simple &= False  # a hole in the domain can be passed on either side
+    switches = switch_times(kernels, legs.start, legs.t)[1]
     needed = np.fmax.reduce(
         [
             np.minimum((near + carried) * np.sqrt(curvature), 4),
             np.minimum((near + carried) * np.sqrt(most.looping), 32),
             1.5 * most.inner_stretch * legs.t,
             3 * np.sqrt(most.stretch * legs.t) * is_graded(kernels),
+            steps_for_switches(np.bincount(switches, minlength=len(legs))),
             np.minimum(2 * legs.t * kernels.edge_bending.sum(), 256),
             variance * np.maximum(most.ricci, most.bending) * np.where(simple, 1, 2),
         ]
@@ -97,13 +98,12 @@ def _probe(kernels: Kernels, legs: Legs, variance: Array) -> tuple[SimpleNamespa
     beside = kernels("shift")(x=points, w=aside * width).x
     off_way = probe(x=beside, w=aside, time=times)
     valid = kernels.is_valid(np.concatenate([points, beside], axis=1)).reshape(2 * _PROBES, count)
-    on_way.minus_scalar, off_way.minus_scalar = -on_way.scalar, -off_way.scalar
     most = SimpleNamespace()
     for name in (
         "ricci",
         "focusing",
         "scalar",
-        "minus_scalar",
+        "even",
         "bending",
         "looping",
         "push",

@@ -25,6 +25,7 @@ class Weighed(NamedTuple):
     rivals: Array  # (rivals, lanes): the guides of the lane's leg, padded with −1
     nodes: Array  # (steps − 1, size, lanes), if they were asked for
     wild: Array  # whether a step was far too long for the shape that it met
+    blind: Array  # whether one could have missed a feature of the formulas
 
 
 def _tables(guides: Guides, clocks: Array) -> dict[str, Any]:
@@ -92,7 +93,7 @@ class Weigher:
         record = ("before", "noise") if len(rivals) > 1 else ("before",) if keep else ()
         ratios = np.where(rivals >= 0, 0.0, -np.inf)
         nodes = np.empty((guides.steps - 1, *x.shape) if keep else 0)
-        x, wild = np.array(x), np.zeros(len(columns), dtype=bool)
+        x, wild, blind = np.array(x), np.zeros(len(columns), dtype=bool), np.zeros(len(columns))
         for kind in self._kinds if guides.steps > 1 else ():
             own = self._lanes(columns, kind) if len(self._kinds) > 1 else slice(None)
             run = kernels("guided_step", KINDS[kind], kernels.reach).scan(
@@ -107,9 +108,10 @@ class Weigher:
                 width=1,
                 alive=1,
                 worst=0,
+                blind=0,
                 **self._tables,
             )
-            x[:, own], wild[own] = run.x, run.worst > _WILD
+            x[:, own], wild[own], blind[own] = run.x, run.worst > _WILD, run.blind
             ratios[0, own] = _log_ratio(kernels, run)
             if kernels.has_edges:
                 target[own] += np.log(run.alive)
@@ -120,11 +122,10 @@ class Weigher:
                     kernels, run.history, rivals[rank, own], t[own], repeats
                 )
         landing = {"before": before, "y": self._tables["y"], "h": t * self._last[0].take(columns)}
-        target += (
-            kernels("arrival", kernels.reach)
-            .scan(1, columns=columns, repeats=repeats, x=x, **landing)
-            .value
-        )
+        landing |= {"start": self._tables["start"], "t": t, "blind": blind}
+        arrival = kernels("arrival", kernels.reach, True)
+        landed = arrival.scan(1, columns=columns, repeats=repeats, x=x, **landing)
+        target += landed.value
         ratios -= target
         # A path that a step or a guide cannot follow has no weight under it.
         ratios[0, np.isnan(ratios[0])] = np.inf
@@ -132,7 +133,12 @@ class Weigher:
         mixed = ratios + np.log(guides.mix if mix is None else mix)[rivals]
         log_weights = -(np.logaddexp.reduce(mixed) if len(rivals) > 1 else mixed[0])
         return Weighed(
-            np.where(log_weights < np.inf, log_weights, -np.inf), ratios, rivals, nodes, wild
+            np.where(log_weights < np.inf, log_weights, -np.inf),
+            ratios,
+            rivals,
+            nodes,
+            wild,
+            landed.blind > 0,
         )
 
     def _ends(
