@@ -11,7 +11,9 @@ import symgeo as sg
 from tests.references import exact_sphere_mean
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
-SCRIPT = runpy.run_path(str(EXAMPLES / "mean_position.py"))
+with pytest.MonkeyPatch.context() as patch:
+    patch.syspath_prepend(EXAMPLES)
+    SCRIPT = runpy.run_path(str(EXAMPLES / "mean_position.py"))
 PLAIN = "lat,lon\n-26.5,170.25\n10,-175\n"
 
 
@@ -78,6 +80,11 @@ def test_axes_may_be_given_by_either_end(capsys):
         "sep=;\nsite;decimalLatitude;Longitude (°)\na, b;26.5°S;170.25 E\nc;10N;175W\n",
         '```\nsite,lat,lon\n"two\nlines",-26.5,170.25\nb,10,-175\n```\n',
         "lat   lon\n-26.5 170.25\n 10    -175\n",
+        'site,lat,lon\n",-26.5,170.25\n",10,-175\n',
+        'lat,lon,site,note\n-26.5,170.25,"a, ""b""\nc","\n10,-175,", " \n',
+        "site,lat,lon\n,deg,[°E]\na,-26.5,170.25\nb,10,-175\n",
+        "lat,lon\ndegrees_north,degrees_east\n-26.5,170.25\n10,-175\n",
+        "lat,lon,method\n-26.5,170.25,mean\n10,-175,mean\n",
         "lat,lat_error,lon\n-26.5,1,170.25\n10,,-175\n",
     ],
 )
@@ -89,6 +96,11 @@ def test_tables_as_they_are_saved(text):
 def test_chosen_columns_and_missing_rows():
     points = SCRIPT["read_positions"]("x,y\n90,0\nn/a,3\n", "Y", "x", skip_missing=True)
     np.testing.assert_allclose(points, [[0, 1, 0]], atol=1e-15)
+
+
+def test_a_label_alone_makes_no_total():
+    points = SCRIPT["read_positions"]("kind,lat,lon\nsite,1,2\nsite,3,4\nmean,50,60\nsite,7,8\n")
+    np.testing.assert_allclose(points, sg.from_latlon([1, 3, 50, 7], [2, 4, 60, 8]))
 
 
 def test_windows_files(capsys):
@@ -115,7 +127,11 @@ def test_windows_files(capsys):
         ("lat,lon\n1,5,2,5\n", "row 2 has more values"),
         ("lat_1,lat_2,lon\n1,2,3\n", "several columns"),
         ("lat_rad,lon_rad\n1,2\n", "radians"),
-        ('lat,lon\n"1,2\n3,4\n', "EOF inside string"),
+        ('lat,lon\n"1,2\n3,4\n', "row 2 has a stray quote"),
+        ('site,lat,lon\n"a,1,2\n"b,3,4\nc,5,6\n', "row 2 has a stray quote"),
+        ("site,lat,lon\na,1,179\nb,3,-179\nMean,2,180\n", "row 4 is a total"),
+        ("lat,lon\nrad,rad\n1,2\n", "radians"),
+        ("site,lat,lon\na,1,2\nb,2,4\nc,2,4\nMean,1.67,3.3\nd,5,6\n", "row 5 is a total"),
         ("site,lat,lon\na,1,2\nb,3,4\nTotal,4,6\n", "row 4 is a total"),
         ("lat,lon\n1,2\n", "too few points"),
     ],
