@@ -9,6 +9,7 @@ the noise, the metric, the constraints and the edges is what the step could miss
 from __future__ import annotations
 
 import functools
+import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -36,8 +37,8 @@ from symgeo.program.linalg import dot
 
 # A step's box reaches this many standard deviations, which one draw in 370 passes.
 REACH = 3.0
-# Across the box, an argument may change by this much: a standard deviation is then 0.4 of a radian.
-_PHASE = 2.5
+# Across the box, an argument may change by this much: a standard deviation is then 0.7 of a radian.
+_PHASE = 4.0
 # What may stay hidden, in standard deviations of the step. A drift that varies in space is met at
 # random places, so its errors cancel; those of one that varies in time add up.
 _IN_SPACE, _IN_TIME = 0.3, 0.003
@@ -109,9 +110,11 @@ class _Forms:
 class _Hidden(Enclosure):
     """Intervals in which whatever is resolved has its value at the centre of the box."""
 
-    def __init__(self, variables: Tensor, bounds: Enclosure, forms: _Forms, lenient: Any) -> None:
+    def __init__(
+        self, variables: Tensor, bounds: Enclosure, forms: _Forms, lenient: Any, phase: float
+    ) -> None:
         super().__init__(variables, (Interval(v, v) for v in variables))
-        self._bounds, self._forms, self._lenient = bounds, forms, lenient
+        self._bounds, self._forms, self._lenient, self._phase = bounds, forms, lenient, phase
 
     def of_node(self, node: Node, args: list[Interval]) -> Interval:
         forms, value = self._forms, Term(1.0, node)
@@ -136,14 +139,15 @@ class _Hidden(Enclosure):
         if node.op == "remainder":
             return less(bounds(call("floor", first / others[0])).width, 0.5)  # type: ignore[operator]
         if node.op in _JUMPS:
-            return less(bounds(Term(1.0, node)).width, _PHASE if node.op == "arctan2" else 0.5)
+            return less(bounds(Term(1.0, node)).width, math.pi if node.op == "arctan2" else 0.5)
         if node.op in _POLES or node.op == "multiply":
             size = _POLES[node.op](*node.args) if node.op in _POLES else first
-            near = less(bounds(size).width, absolute(size) * (_PHASE / 2))
+            near = less(bounds(size).width, absolute(size) * (self._phase / 3))
+            near = _both(near, excludes_zero(bounds(size)))
             if node.op == "power":
-                return _both(near, less(bounds(call("log", Term(1.0, node))).width, _PHASE))
+                return _both(near, less(bounds(call("log", Term(1.0, node))).width, self._phase))
             return near
-        return less(bounds(first).width, _PHASE)
+        return less(bounds(first).width, self._phase)
 
 
 class Resolution:
@@ -318,10 +322,11 @@ class Resolution:
             return derivatives(lambda z: self._formulas_at(z)[name], self._x, np.eye(len(self._x)))
         return zeros((0, *self._formulas[name].shape))
 
-    def excess(self, h: Any, lenient: Any = 0.0) -> Any:
+    def excess(self, h: Any, lenient: Any = 0.0, slack: float = 1.0) -> Any:
         """What a step of length h could miss, over what it may. NaN stands for no bound at all.
 
         No step resolves a jump in the noise or the geometry, so a `lenient` one overlooks them.
+        With `slack`, a function counts as resolved over that many times the usual range.
         """
         process, x, time = self._process, self._x, tensor([self._time])
         margins = process.margins(x)
@@ -331,7 +336,7 @@ class Resolution:
         if not _can_hide(self._variables, values):
             return 0.0
         bounds, forms = self._box(h), _Forms(self._variables, values)
-        strict, forgiving = (_Hidden(self._variables, bounds, forms, own) for own in (0.0, lenient))
+        strict, forgiving = (_Hidden(self._variables, bounds, forms, own, _PHASE * slack) for own in (0.0, lenient))
         hidden = strict if self._elliptic else forgiving
         moves = sum(self._in_drift(hidden, h))
         for name, rows in slopes.items():
@@ -344,8 +349,9 @@ class Resolution:
             shares += self._share(name, self._formulas[name], forgiving)
         total = moves * (1 / _IN_SPACE) + shares * (1 / _IN_SHAPE)
         if process.model.time is not None:
+            # A box is three deviations wide in space, but in time it is just the step.
             later = Enclosure(time, [Interval(self._time, self._time + h)])
-            in_time = _Hidden(time, later, _Forms(time, self._all), 0.0)
+            in_time = _Hidden(time, later, _Forms(time, self._all), 0.0, _PHASE / 2)
             total += sum(self._in_drift(in_time, h)) * (1 / _IN_TIME)
         return total
 

@@ -101,6 +101,7 @@ class _Work:
 class _Verdict(NamedTuple):
     error: Array
     bias: Array
+    gap: Array  # the part of the bias that falls at the scheme's order
     needed: Array  # units
     noisy: Array
     refine: Array
@@ -236,7 +237,7 @@ class Refinement:
                 work,
                 units=np.clip(needed / 4, fewest, np.clip(work.units, fewest, 32 * goal.pilot)),
                 tuned=False,
-                earlier_bias=np.nan_to_num(verdict.bias) * (tally.blind < verdict.bias / 2),
+                earlier_bias=np.nan_to_num(verdict.gap),
                 earlier_variance=np.where(verdict.noisy, tally.variance, np.inf),
             )
             self._queue.append(self._finer(finer.take(verdict.refine)))
@@ -254,9 +255,9 @@ class Refinement:
             np.abs(tally.bias), work.earlier_bias / 2 ** (1 + weak_order(self.kernels))
         )
         # Two grids can also agree because both step clean over a sharp bend.
-        bias = np.maximum(bias, (tally.wild - 1 / tally.units) / 3)
+        gap = np.maximum(bias, (tally.wild - 1 / tally.units) / 3)
         # Or over a feature of the formulas, which may stop or divert every path that meets it.
-        bias = np.maximum(bias, -np.log1p(-np.minimum(tally.blind, 1 - 1e-9)))
+        bias = np.maximum(gap, -np.log1p(-np.minimum(tally.blind, 1 - 1e-9)))
         error = np.nan_to_num(np.sqrt(variance / tally.units + bias**2), nan=np.inf, posinf=np.inf)
         biased = ~(bias - 1.5 * np.sqrt(tally.gap_variance / tally.units) <= goal.bias)
         if goal.rehearse:
@@ -273,4 +274,4 @@ class Refinement:
         noisy = (variance > 1) & helped & (not untuned or bool(work.earlier_bias.any()))
         refine = going & (biased | noisy) & (2 * steps <= goal.most_steps)
         more = going & ~refine & ~biased & (untuned | (needed * steps * 3 < 4 * goal.effort))
-        return _Verdict(error, bias, needed, noisy, refine, more, ~(failed | refine | more))
+        return _Verdict(error, bias, gap, needed, noisy, refine, more, ~(failed | refine | more))
