@@ -40,3 +40,13 @@ def test_a_narrow_barrier_is_seen_from_beside_it_and_not_from_afar():
     points = np.array([[0.5, 0.5, -9], [0, 0, 0]])
     found = X.kernels("resolution")(x=points, h=np.array([0.1, 0.01, 0.1]))
     assert (found.excess > 1).tolist() == [True, False, False]
+
+
+def test_compiled_exponentials_are_right_to_rounding():
+    pytest.importorskip("numba")
+    sizes = np.r_[0, 10 ** np.random.default_rng(0).uniform(-300, 3, 2000), 0.5:760:0.37, np.inf]
+    points = np.r_[sizes, -sizes, np.nan] * np.ones((2, 1))
+    formulas = (sp.exp(x), sp.cosh(x), sp.tanh(x))
+    fast, exact = (PLANE.kernels.using(b).evaluate(formulas, points) for b in ("numba", "numpy"))
+    fits = np.abs(points[0]) != np.clip(np.abs(points[0]), 709.7, 710.5)  # cosh overflows early
+    np.testing.assert_allclose(fast[:, fits], exact[:, fits], rtol=1e-15, atol=1e-323)

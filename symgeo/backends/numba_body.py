@@ -20,14 +20,24 @@ from numba.extending import intrinsic
 from symgeo.backends.numba_driver import ROW, WIDTH
 from symgeo.program.functions import COMPARISONS, CONSTANTS, PARTIALS, SPECIAL
 from symgeo.program.program import CONSTANT, Operand, Program
-from symgeo.program.waves import LARGEST_ANGLE, wave_program
+from symgeo.program.waves import LARGEST_ANGLE, growth_program, wave_program
 
 _INDEX = ir.IntType(64)
 # Up to this size a kernel waits on its own results, and twice the lanes fill those waits.
 _SMALL = 1500
 _INTRINSICS = {"sqrt": "sqrt", "abs": "fabs", "floor": "floor"}
 _WAVES = ("sin", "cos")
-_VECTORISED = {"add", "multiply", "reciprocal", "maximum", "minimum", *_INTRINSICS, *_WAVES}
+_GROWTHS = ("exp", "cosh", "tanh")
+_VECTORISED = {
+    "add",
+    "multiply",
+    "reciprocal",
+    "maximum",
+    "minimum",
+    *_INTRINSICS,
+    *_WAVES,
+    *_GROWTHS,
+}
 
 
 def tile_loop(program: Program, rows: list[int]) -> Any:
@@ -95,6 +105,8 @@ def _emit(
     for index, (op, args) in enumerate(program.instructions, start=program.input_size):
         if op in _WAVES:
             values[index] = code.extract_value(waves(*args), _WAVES.index(op))
+        elif op in _GROWTHS:
+            values[index] = _growth(context, code, op, operand(*args))
         else:
             values[index] = _apply(context, code, vector, op, *map(operand, args))
     return [operand(result) for result in program.results]
@@ -116,6 +128,43 @@ def _waves(context: Any, caller: Any, angles: Any) -> Any:
             code.ret(cgutils.pack_array(code, mixed))
         code.ret(cgutils.pack_array(code, quick))
     return caller.call(caller.module.globals["waves"], [angles])
+
+
+def _growth(context: Any, caller: Any, op: str, values: Any) -> Any:
+    """exp, cosh or tanh, by a call to a polynomial and a power of two that is built from bits."""
+    vector, name = values.type, f"vector_{op}"
+    if name in caller.module.globals:
+        return caller.call(caller.module.globals[name], [values])
+    function = _function(caller.module, name, vector, [values])
+    code, (x,) = ir.IRBuilder(function.append_basic_block()), function.args
+    half, one, two = (_constant(vector, value) for value in (0.5, 1, 2))
+    argument = x if op == "exp" else _apply(context, code, vector, "abs", x)
+    if op == "tanh":
+        # From 20 on it rounds to 1.
+        argument = _apply(context, code, vector, "minimum", argument, _constant(vector, 20))
+        argument = code.fmul(argument, two)
+    doublings, excess = _emit(context, code, vector, growth_program(), lambda _: argument)
+
+    def power_of_two(exponent: Any) -> Any:
+        # Adding 2⁵² leaves a whole number in the lowest bits, from where it moves to the exponent.
+        whole = ir.VectorType(_INDEX, vector.count)
+        bits = code.bitcast(code.fadd(exponent, _constant(vector, 2.0**52 + 1023)), whole)
+        return code.bitcast(code.shl(bits, whole([52] * vector.count)), vector)
+
+    if op == "tanh":
+        scale = power_of_two(doublings)
+        rise = code.fadd(code.fmul(excess, scale), code.fsub(scale, one))
+        size = code.fdiv(rise, code.fadd(rise, two))
+        result = code.select(code.fcmp_ordered("<", x, _constant(vector, 0)), code.fneg(size), size)
+    else:
+        # In two factors, so that each has a normal exponent.
+        first = _apply(context, code, vector, "floor", code.fmul(doublings, half))
+        result = code.fmul(code.fadd(excess, one), power_of_two(first))
+        result = code.fmul(result, power_of_two(code.fsub(doublings, first)))
+        if op == "cosh":
+            result = code.fadd(code.fmul(result, half), code.fdiv(half, result))
+    code.ret(result)
+    return caller.call(function, [values])
 
 
 @functools.lru_cache(maxsize=256)

@@ -336,7 +336,9 @@ class Resolution:
         if not _can_hide(self._variables, values):
             return 0.0
         bounds, forms = self._box(h), _Forms(self._variables, values)
-        strict, forgiving = (_Hidden(self._variables, bounds, forms, own, _PHASE * slack) for own in (0.0, lenient))
+        strict, forgiving = (
+            _Hidden(self._variables, bounds, forms, own, _PHASE * slack) for own in (0.0, lenient)
+        )
         hidden = strict if self._elliptic else forgiving
         moves = sum(self._in_drift(hidden, h))
         for name, rows in slopes.items():

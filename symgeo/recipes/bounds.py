@@ -57,7 +57,9 @@ def blind(process: Dynamics, x: Tensor, time: Any, h: Any) -> Any:
     def measure(z: Tensor, now: Any, length: Any) -> Any:
         local = Resolution(process, z, now, elliptic=True)
         rate = local.inner_pole_rate + local.thinness_rate
-        return (local.excess(length, slack=1.75) + length * rate * (1 / POLE_STEP)) * (1 / _BRIDGE_SLACK)
+        return (local.excess(length, slack=1.75) + length * rate * (1 / POLE_STEP)) * (
+            1 / _BRIDGE_SLACK
+        )
 
     return Function(measure, x.shape, (), ())(x, time, h)
 
