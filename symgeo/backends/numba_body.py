@@ -23,8 +23,8 @@ from symgeo.program.program import CONSTANT, Operand, Program
 from symgeo.program.waves import LARGEST_ANGLE, growth_program, wave_program
 
 _INDEX = ir.IntType(64)
-# Up to this size a kernel waits on its own results, and twice the lanes fill those waits.
-_SMALL = 1500
+# Up to this size, and this many calls of the C library, a kernel waits on its own results.
+_SMALL, _FEW_CALLS = 2500, 4
 _INTRINSICS = {"sqrt": "sqrt", "abs": "fabs", "floor": "floor"}
 _WAVES = ("sin", "cos")
 _GROWTHS = ("exp", "cosh", "tanh")
@@ -59,11 +59,22 @@ def _function(module: Any, name: str, result: Any, arguments: Any) -> Any:
     return function
 
 
+def _width(program: Program) -> int:
+    """The lanes in a vector. More fill a kernel's waits for its own results, but compile slower."""
+    ops = [op for op, _ in program.instructions]
+    if (
+        len(ops) > _SMALL
+        or sum(op in PARTIALS and op not in _VECTORISED for op in ops) > _FEW_CALLS
+    ):
+        return WIDTH // 4
+    # Series are long chains of operations that each wait for the last.
+    return WIDTH if {*_WAVES, *_GROWTHS} & set(ops) else WIDTH // 2
+
+
 def _write(
     context: Any, code: Any, program: Program, rows: list[int], tile: Any, count: Any
 ) -> None:
-    scalar_calls = any(op in PARTIALS and op not in _VECTORISED for op, _ in program.instructions)
-    width = WIDTH if program.operations < _SMALL and not scalar_calls else WIDTH // 2
+    width = _width(program)
     vector = ir.VectorType(ir.DoubleType(), width)
 
     def place(first: Any, row: int) -> Any:

@@ -8,9 +8,9 @@ from typing import Any
 
 from numpy import uint64
 
-WIDTH = 8  # the most lanes in a vector
+WIDTH = 16  # the most lanes in a vector
 TILE = 128
-ROW = TILE + 8  # rows a power of two apart would compete for the same lines of the cache
+ROW = TILE + WIDTH  # rows a power of two apart would compete for the same lines of the cache
 
 
 def drive(
