@@ -23,7 +23,9 @@ def require_radians(kernels: Kernels, rows: Array, name: str, gaps: Array | None
     """
     declared = getattr(kernels, "declared", kernels)
     indices, periods, _ = declared.periods
-    for index, period in zip(indices, periods[:, 0], strict=True):
+    units = declared.layout.points.units
+    for index, own in zip(indices, periods[:, 0], strict=True):
+        period = own * units.unit[index] if units else own
         angles = rows[:, declared.layout.points.entries.index(index)]
         folds, largest = 4 * np.pi / period, np.abs(angles).max(initial=0)
         in_radians = folds > 0.5 and abs(folds - round(folds)) < 1e-3

@@ -172,6 +172,14 @@ class Sampler:
         return np.where(lost, -np.inf, values[0]), force
 
 
+def mixed(draws: list[Array], shares: Array, rng: np.random.Generator) -> Array:
+    """Draws of several modes, as (rows, …), interleaved at random by the modes' shares."""
+    if len(draws) == 1:
+        return draws[0]
+    chosen = rng.choice(len(shares), draws[0].shape[1:], p=shares)
+    return np.take_along_axis(np.array(draws), chosen[None, None], axis=0)[0]
+
+
 def noise_memory(errors: Array) -> float:
     """The correlation at which fresh noise changes the log density too little to be rejected."""
     return float(np.clip(1 - 0.05 / ((errors**2).sum() + 1e-300), 0, 1))

@@ -63,7 +63,7 @@ def impute(
     slack = rounding(times, float(np.finfo(np.float32 if single else float).eps))
     slack = max(slack, rounding(asked))
     at, places = np.unique(snapped(asked, times, slack), return_inverse=True)
-    rows = arrays.as_rows(points, kernels.point_shape, "points")[0]
+    rows = kernels.rows(points, "points")[0]
     if len(rows) == len(times):
         require_radians(kernels, rows, "points", np.diff(times))
     (seen, batch), paths = kernels.enter(points, "points"), arrays.count(paths, "paths")

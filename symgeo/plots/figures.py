@@ -8,7 +8,7 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.errors import SymgeoError
-from symgeo.kernels.arrays import as_floats, as_rows
+from symgeo.kernels.arrays import as_floats
 from symgeo.kernels.interface import Kernels, kernels_of
 from symgeo.plots import line, style
 from symgeo.plots.flat import ChartScene, CurveScene, ProjectedScene, Scene
@@ -23,7 +23,7 @@ def _kernels(process: Any) -> Kernels:
 
 def _columns(kernels: Kernels, points: Any) -> Array:
     """Points as columns, unchecked: a path that has drifted off the manifold is worth seeing."""
-    rows, _ = as_rows(points, kernels.point_shape, "points", finite=False)
+    rows, _ = kernels.rows(points, "points", finite=False)
     x = kernels.layout.points.gather(rows)
     if not np.isfinite(x).all(axis=0).any():
         raise SymgeoError("there are no points to plot.")

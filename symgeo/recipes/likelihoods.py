@@ -20,16 +20,18 @@ from symgeo.recipes.points import restore, survival, validity
 from symgeo.recipes.registry import Outputs, recipe
 
 
+def with_params(process: Dynamics, params: Tensor) -> Dynamics:
+    """The same process with other nodes for its parameters, and no survey of its curvature."""
+    inputs: Any = lambda *_, **__: params  # noqa: E731
+    return Dynamics(process.model, inputs, lambda _: None)
+
+
 def sensitivities(
     process: Dynamics, free: tuple[int, ...], formula: Callable[[Dynamics], Any]
 ) -> Tensor:
     """The derivative of `formula(process)` in each free parameter. It must need no curvature."""
-
-    def at(params: Tensor) -> Any:
-        inputs: Any = lambda *_, **__: params  # noqa: E731
-        return formula(Dynamics(process.model, inputs, lambda _: None))
-
-    return derivatives(at, process.params, np.eye(len(process.params))[list(free)])
+    axes = np.eye(len(process.params))[list(free)]
+    return derivatives(lambda params: formula(with_params(process, params)), process.params, axes)
 
 
 def _drift_slopes(process: Dynamics, free: tuple[int, ...], x: Tensor, time: Any) -> Tensor:

@@ -34,6 +34,7 @@ class Fit:
         numerical_error: The Monte Carlo error of the estimates, in their standard errors.
         at_bound: The names of the parameters whose estimates lie on a bound.
         transitions: The number of transitions in each path.
+        other_maxima: Distant maxima that are nearly as high, each with how much lower it is.
     """
 
     params: ByParameter
@@ -46,6 +47,7 @@ class Fit:
     numerical_error: float
     at_bound: tuple[str, ...]
     transitions: Array
+    other_maxima: tuple[tuple[ByParameter, float], ...]
     _evaluate: Callable[[], tuple[float, float]]
     _standardise: Callable[[], Array]
 
@@ -123,6 +125,9 @@ class Fit:
             ),
         }
         lines += [note for note, applies in notes.items() if applies]
+        for values, drop in self.other_maxima:
+            terms = ", ".join(f"{s.name}={number(v, self.stderr[s])}" for s, v in values.items())
+            lines.append(f"Another maximum, {drop:.1f} lower in log-likelihood: {terms}.")
         return "\n".join([*lines, str(self.check)])
 
     def plot(self, ax: Any = None) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,17 @@ from symgeo.results.digits import number
 _WORST_RHAT = 1.1
 
 
+def _unwrapped(draws: dict[str, Array], periods: dict[str, float]) -> dict[str, Array]:
+    """Each phase on the turn that is centred on its circular mean."""
+    found = dict(draws)
+    for name, period in periods.items():
+        values = draws[name]
+        centre = np.angle(np.exp(2j * np.pi * values / period).mean()) * period / (2 * np.pi)
+        centre += period * np.round((np.quantile(values, 0.5, method="lower") - centre) / period)
+        found[name] = values - period * np.round((values - centre) / period)
+    return found
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Posterior:
     """`draws[name]` has shape (chains, draws, …). `ess` and `rhat` are its worst component's."""
@@ -26,6 +37,7 @@ class Posterior:
     ess: dict[str, float]
     rhat: dict[str, float]
     acceptance: float
+    _periods: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def diagnosed(
@@ -34,12 +46,16 @@ class Posterior:
         draws: dict[str, Array],
         acceptance: float,
         unwrapped: dict[str, Array] | None = None,
+        periods: dict[str, float] | None = None,
     ) -> Posterior:
-        """`unwrapped` stands in for draws whose coordinates jump, as angles do."""
+        """`unwrapped` stands in for draws whose coordinates jump, as angles do.
+
+        `periods` names the parameters that are phases.
+        """
         from arviz_stats.base import array_stats
 
-        ess, rhat = {}, {}
-        for name, values in (draws | (unwrapped or {})).items():
+        ess, rhat, periods = {}, {}, periods or {}
+        for name, values in (_unwrapped(draws, periods) | (unwrapped or {})).items():
             series = np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0)
             series = series[np.ptp(series, axis=(1, 2)) > 1e-13 * np.abs(series).max(axis=(1, 2))]
             ess[name], rhat[name] = 1.0, np.inf
@@ -61,7 +77,9 @@ class Posterior:
                 AccuracyWarning,
                 stacklevel=4,
             )
-        return cls(process, ByParameter(draws), ByParameter(ess), ByParameter(rhat), acceptance)
+        return cls(
+            process, ByParameter(draws), ByParameter(ess), ByParameter(rhat), acceptance, periods
+        )
 
     def __repr__(self) -> str:
         chains, draws = next(iter(self.draws.values())).shape[:2]
@@ -75,7 +93,7 @@ class Posterior:
         kernels = self.process.kernels.using("numpy", 1)
         draws = self.draws.get("mean", np.zeros(()))
         if draws.ndim < 3:  # a parameter may have that name too
-            return self.draws
+            return _unwrapped(self.draws, self._periods)
         x = kernels.layout.points.gather(draws.reshape(-1, len(kernels.layout.points.entries)))
         middle = np.median(kernels.nearest_images(x, x[:, :1]), axis=1, keepdims=True)
         x = kernels.nearest_images(x, kernels.fold(middle)[0])

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers, generator
 from symgeo.engines.centre.climbing import Summit
-from symgeo.engines.centre.likelihood import noise_rate
+from symgeo.engines.centre.likelihood import Expansion, noise_rate
 from symgeo.engines.centre.mean import find_summits, model_covariance, read_data
 from symgeo.engines.centre.sample import Sample, nearest_image, rough_centres
-from symgeo.engines.chains import PROPOSALS, WARMUP, Sampler, State, log_prior, noise_memory
+from symgeo.engines.chains import PROPOSALS, WARMUP, Sampler, State, log_prior, mixed, noise_memory
+from symgeo.engines.density import log_densities
 from symgeo.engines.frozen import FrozenBridges
-from symgeo.errors import AccuracyWarning, SymgeoError
+from symgeo.errors import SymgeoError
 from symgeo.kernels import arrays
 from symgeo.kernels.interface import Kernels, kernels_of
 from symgeo.results.posterior import Posterior
@@ -26,6 +27,10 @@ _LOG_TIME_SPREAD = 1.5
 # Guides built for one centre serve this many of an observation's standard deviations round it.
 _GUIDED = 0.8
 _RECENTRINGS = 5
+# Chains pass by themselves between modes that are fewer standard deviations apart than this.
+_APART = 4.0
+# A mode's log mass is found to this error, from so many draws, unless it is this much lower.
+_SHARE_ERROR, _WEIGHED, _NEGLIGIBLE = 0.07, 500, 8.0
 
 Priors = dict[str, Callable[[Array], Array]]
 
@@ -68,16 +73,90 @@ def mean_posterior(
     arrays.choice(proposal, "proposal", PROPOSALS)
     arrays.check_memory(4.0 * draws * chains * kernels.size, "Take fewer draws.")
     sample, known = read_data(kernels, data, None, t, "mean_posterior")
-    priors, geometry = _read_priors(prior, known), kernels.brownian()
+    priors, geometry, dim = _read_priors(prior, known), kernels.brownian(), kernels.dim
     summits = find_summits(kernels, sample, known, random)
-    at, dim = summits[0].expansion, kernels.dim
+    at = summits[0].expansion
     # A diffuse sample has its maximum at a huge t, where the prior has little mass.
     scale = rough_centres(geometry, sample, 1.0)[1][0] / (dim * noise_rate(kernels, at.x))
     priors.setdefault("t", lambda t: -np.log(t) - (np.log(t / scale) / _LOG_TIME_SPREAD) ** 2 / 2)
-    centre, time = at.x, known or min(at.t, 3 * scale)
+    modes, shares = _weigh(kernels, sample, summits, priors, random)
+    settings = _Settings(draws, chains, warmup, proposal, 3 * scale)
+    runs = [_draw(kernels, sample, mode, priors, settings, random) for mode in modes]
+    kept = mixed([np.concatenate(state[:2]) for state, _ in runs], shares, random)
+    flat = kept[: kernels.size].reshape(kernels.size, -1)
+    near = nearest_image(geometry, np.broadcast_to(modes[0].x, flat.shape), flat)[0]
+    near = near.reshape(-1, chains, draws)
+    result = {"mean": kernels.leave(near)} | ({"t": np.exp(kept[-1])} if known is None else {})
+    acceptance = float(shares @ [accepted for _, accepted in runs])
+    return Posterior.diagnosed(X, result, acceptance, {"mean": np.moveaxis(near, 0, -1)})
+
+
+class _Settings(NamedTuple):
+    draws: int
+    chains: int
+    warmup: int
+    proposal: str
+    latest: float  # the greatest t to start from
+
+
+def _width(at: Expansion, dim: int) -> float:
+    return float(min(np.sqrt(np.diag(model_covariance(at))[:dim].mean()), at.units[0]))
+
+
+def _weigh(
+    kernels: Kernels,
+    sample: Sample,
+    summits: list[Summit],
+    priors: Priors,
+    rng: np.random.Generator,
+) -> tuple[list[Expansion], Array]:
+    """The modes that one chain would not pass between, and their shares by Laplace's method."""
+    geometry, dim, modes = kernels.brownian(), kernels.dim, [summits[0].expansion]
+    for rival in (summit.expansion for summit in summits[1:] if summit.converged):
+        gaps = [np.linalg.norm(nearest_image(geometry, at.x, rival.x)[1]) for at in modes]
+        if min(gaps) > _APART * max(_width(at, dim) for at in (*modes, rival)):
+            modes.append(rival)
+    if len(modes) == 1:
+        return modes, np.ones(1)
+    masses, count = np.empty(len(modes)), len(sample.weights)
+    for i, at in enumerate(modes):
+        root = np.linalg.cholesky(model_covariance(at))
+        away = root @ rng.standard_normal((len(root), _WEIGHED))
+        beliefs = np.zeros(_WEIGHED)
+        if "mean" in priors:
+            x = geometry("shift")(x=at.x[:, 0], w=at.frame @ away[:dim]).x
+            beliefs += priors["mean"](kernels.leave(x))
+        if len(root) > dim:
+            beliefs += priors["t"](at.t * np.exp(away[dim])) + np.log(at.t) + away[dim]
+        masses[i] = at.value + np.log(np.diag(root)).sum() + scipy.special.logsumexp(beliefs)
+    kept = np.flatnonzero(masses > masses.max() - _NEGLIGIBLE)
+    if len(kept) < 2:
+        return [modes[int(masses.argmax())]], np.ones(1)
+    for i in (int(i) for i in kept if modes[i].error > _SHARE_ERROR):
+        at, tol = modes[i], _SHARE_ERROR / np.sqrt(count)
+        starts = np.broadcast_to(at.x, sample.points.shape)
+        values = log_densities(kernels, starts, sample.points, np.full(count, at.t), 0.0, tol, rng)
+        masses[i] += values[0].sum() - at.value
+    return [modes[i] for i in kept], scipy.special.softmax(masses[kept])
+
+
+def _draw(
+    kernels: Kernels,
+    sample: Sample,
+    at: Expansion,
+    priors: Priors,
+    settings: _Settings,
+    random: np.random.Generator,
+) -> tuple[State, float]:
+    """Draws from chains that start at one mode, and the share of proposals that they accept."""
+    geometry, dim, (draws, chains, warmup, proposal, latest) = (
+        kernels.brownian(),
+        kernels.dim,
+        settings,
+    )
+    known = None if len(at.units) > dim else at.t
+    centre, time, width = at.x, known or min(at.t, latest), _width(at, dim)
     deviations = np.sqrt(np.diag(model_covariance(at)))
-    width = float(min(np.sqrt(np.mean(deviations[:dim] ** 2)), at.units[0]))
-    _warn_of_rivals(summits, geometry, width)
     sampler = Sampler(
         np.negative, np.diag(np.minimum(deviations[dim:], 1)), random, proposal, geometry, width
     )
@@ -110,13 +189,7 @@ def mean_posterior(
             break
         centre = rough_centres(geometry, Sample(visited, np.ones(visited.shape[1])), 1.0)[0][:, :1]
         (time, longest), reach = times, 4 * sampler.width
-    kept = sampler.sample(state, draws)
-    flat = kept.x.reshape(kernels.size, -1)
-    near = nearest_image(geometry, np.broadcast_to(centre, flat.shape), flat)[0].reshape(
-        kept.x.shape
-    )
-    result = {"mean": kernels.leave(near)} | ({"t": np.exp(kept.u[0])} if known is None else {})
-    return Posterior.diagnosed(X, result, sampler.acceptance, {"mean": np.moveaxis(near, 0, -1)})
+    return sampler.sample(state, draws), sampler.acceptance
 
 
 def _read_priors(prior: Any, known: float | None) -> Priors:
@@ -139,20 +212,6 @@ def _into_support(
         allowed = others[:, np.isfinite(priors["mean"](kernels.leave(others)))]
         x = allowed[:, np.arange(x.shape[1]) % allowed.shape[1]] if allowed.size else x
     return x, u
-
-
-def _warn_of_rivals(summits: list[Summit], geometry: Kernels, width: float) -> None:
-    best = summits[0].expansion
-    for rival in (summit.expansion for summit in summits[1:]):
-        gap = np.linalg.norm(nearest_image(geometry, best.x, rival.x)[1])
-        if best.value - rival.value < 5 and gap > 8 * width:
-            warnings.warn(
-                "the likelihood has a second mode of like height, too far off for the chains to "
-                "reach. The draws describe the first; diffusion_mean(...).modes lists them all.",
-                AccuracyWarning,
-                stacklevel=4,
-            )
-            return
 
 
 def roaming_bridges(

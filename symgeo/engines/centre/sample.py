@@ -48,7 +48,7 @@ class Sample(NamedTuple):
 
 def read_samples(kernels: Kernels, data: Any, weights: Any) -> tuple[list[Sample], tuple[int, ...]]:
     """Samples along the last axis before a point's own, and the shape of the axes that lead."""
-    require_radians(kernels, arrays.as_rows(data, kernels.point_shape, "data")[0], "data")
+    require_radians(kernels, kernels.rows(data, "data")[0], "data")
     points, shape = kernels.enter(data, "data")
     counts = np.ones(shape) if weights is None else arrays.as_floats(weights, "weights")
     counts = counts[..., 0] if counts.shape == (*shape, 1) else counts

@@ -19,6 +19,8 @@ from symgeo.engines.fitting.parameters import Free
 # Information this far below the greatest, after scaling to a unit diagonal, counts as none.
 SINGULAR = 1e-12
 _TRIALS = 24
+# From a noise that is far too small, the quadratic foresees far more than there is to gain.
+_AMPLE = 1e6
 _DIFFERENCE = 0.02  # in conditional standard errors
 
 
@@ -35,6 +37,12 @@ class Peak(NamedTuple):
     value: float
     information: Array
     converged: bool
+    # What it must win by, if it is the pick of many that chance alone could have raised.
+    handicap: float = 0.0
+
+    @property
+    def merit(self) -> float:
+        return self.value - self.handicap
 
 
 class Total:
@@ -132,12 +140,12 @@ def ascend(
     iterations: int = 100,
     *,
     secant: bool = False,
-    cautious: bool = False,
+    reach: Callable[[Array], Array] | None = None,
 ) -> Peak:
     """Climb until a step is shorter than `tol` standard errors.
 
     With `secant`, BFGS updates correct an information that is only a guess at the curvature.
-    With `cautious`, no step changes a parameter by more than its own size, or by more than one.
+    `reach(θ)` limits each parameter's step, so that the climb stays on its own peak.
     """
     value = objective.value(theta)
     score, information = objective.slope(theta)
@@ -148,14 +156,14 @@ def ascend(
         step = newton_step(score, information, room)
         if score @ step < tol**2:
             return Peak(theta + step, value, information, True)
-        if cautious:
-            reach = np.maximum(np.abs(theta), 1.0)
-            room = np.maximum(room[0], -reach), np.minimum(room[1], reach)
+        if reach:
+            longest = reach(theta)
+            room = np.maximum(room[0], -longest), np.minimum(room[1], longest)
         for trial in range(_TRIALS):
             damping = 0.0 if trial < 3 else 4.0 ** (trial - 9)
             step = newton_step(score, information, room, damping) * 0.4 ** min(trial, 2)
             reached = objective.value(theta + step)
-            if np.isfinite(reached) and reached > value + 0.05 * (score @ step):
+            if np.isfinite(reached) and reached > value + min(0.05 * float(score @ step), _AMPLE):
                 break
         else:
             # Rounding, or a kink, can hide a gain that is too small to matter.

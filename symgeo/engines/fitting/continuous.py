@@ -70,11 +70,17 @@ def increments(kernels: Kernels, pairs: Pairs, le_jan_watanabe: bool) -> Array:
 
 
 def inner_products(
-    kernels: Kernels, pairs: Pairs, free: tuple[int, ...], fields: tuple[Any, ...] = ()
+    kernels: Kernels,
+    pairs: Pairs,
+    free: tuple[int, ...],
+    fields: tuple[Any, ...] = (),
+    shear: Array | None = None,
 ) -> Array:
     """The Gram matrix of the rows of the recipe `regression`. Here `pairs.y` holds increments."""
     found = kernels("regression", free, fields)(x=pairs.x, w=pairs.y, h=pairs.gap, time=pairs.time)
     rows = found.rows.reshape(len(found.rows), -1)
+    if shear is not None:
+        rows[1 : 1 + len(free)] = shear.T @ rows[1 : 1 + len(free)]
     return rows @ rows.T
 
 
@@ -104,6 +110,7 @@ class Girsanov:
     """
 
     def __init__(self, free: Free, pairs: Pairs, le_jan_watanabe: bool, linear: bool) -> None:
+        linear = linear and free.shear is None
         self.free, self.linear, self._theta = free, linear, free.start
         kernels = free.at(self._theta)
         if linear:
@@ -114,7 +121,8 @@ class Girsanov:
             self._gram = self.products(self._theta)
 
     def products(self, theta: Array, fields: tuple[Any, ...] = ()) -> Array:
-        return self._steps.total(self.free.at(theta), inner_products, self.free.indices, fields)
+        free = self.free
+        return self._steps.total(free.at(theta), inner_products, free.indices, fields, free.shear)
 
     def _at(self, theta: Array) -> Array:
         if self.linear:

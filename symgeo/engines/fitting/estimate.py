@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import functools
 import warnings
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers, generator
-from symgeo.engines.fitting import continuous, identify, maximum, transition
+from symgeo.engines.fitting import continuous, identify, maximum, rivals, transition
 from symgeo.engines.fitting.ascent import Objective, Peak, Total, ascend, newton_step, polish
+from symgeo.engines.fitting.centring import centred
+from symgeo.engines.fitting.contest import Estimate, best_of
 from symgeo.engines.fitting.euler import Euler
-from symgeo.engines.fitting.observations import Observations, Pairs, read_paths
+from symgeo.engines.fitting.observations import Observations, read_paths
 from symgeo.engines.fitting.parameters import Free, read_free
 from symgeo.engines.fitting.residuals import residuals
-from symgeo.engines.fitting.search import highest_peak
+from symgeo.engines.fitting.roles import Roles
+from symgeo.engines.fitting.search import find_peaks
 from symgeo.engines.fitting.stationary import law_of, stationary_term
 from symgeo.errors import AccuracyWarning, SymgeoError
 from symgeo.kernels import arrays
@@ -25,16 +29,6 @@ from symgeo.results.by_parameter import ByParameter
 from symgeo.results.fit import Fit
 
 METHODS = ("auto", "bridge", "continuous", "le-jan-watanabe", "euler")
-
-# The search for a peak looks at no more pairs than this.
-_SEARCHED = 4000
-
-
-class Estimate(NamedTuple):
-    theta: Array
-    covariance: Array
-    converged: bool
-    error: float = 0.0
 
 
 def fit(
@@ -81,8 +75,9 @@ def fit(
     chosen = read_free(X, kernels, free, bounds)
     data = read_data(chosen, times, points)
     with np.errstate(all="ignore"):
+        chosen = centred(chosen, data.pairs)
         if not len(chosen):
-            found = Estimate(np.zeros(0), np.zeros((0, 0)), True)
+            found = Estimate(Peak(np.zeros(0), 0.0, np.zeros((0, 0)), True), np.zeros((0, 0)))
         elif method in ("bridge", "euler"):
             found = _from_transitions(chosen, data, method, stationary, random)
         else:
@@ -93,24 +88,28 @@ def fit(
             if estimating_fields is not None:
                 fields = continuous.read_fields(X, chosen, estimating_fields)
             found = _from_increments(chosen, data, method, stationary, fields, random)
+    bounded = chosen.on_bound(found.peak.theta, np.sqrt(np.diag(found.covariance)))
+    found = replace(found, covariance=chosen.covariance(found.covariance))
     _warn(chosen, found)
-    values = dict(zip(chosen.symbols, found.theta.tolist(), strict=True))
+    values = dict(zip(chosen.symbols, chosen.values(found.peak.theta).tolist(), strict=True))
     process = X.with_params(values)
     fitted, seeds = kernels_of(process, backend, workers), random.integers(2**63, size=2).tolist()
     stderr = np.sqrt(np.diag(found.covariance))
-    slack = 1e-3 * np.where(np.isfinite(stderr), stderr, 0)
-    bounded = (found.theta - chosen.lower <= slack) | (chosen.upper - found.theta <= slack)
     return Fit(
         params=ByParameter(values),
         stderr=ByParameter(zip(chosen.symbols, stderr.tolist(), strict=True)),
         covariance=found.covariance,
         process=process,
-        converged=found.converged,
+        converged=found.peak.converged,
         method=method,
         stationary=stationary,
         numerical_error=found.error,
         at_bound=tuple(s.name for s, on in zip(chosen.symbols, bounded, strict=True) if on),
         transitions=data.counts,
+        other_maxima=tuple(
+            (ByParameter(zip(chosen.symbols, chosen.values(theta).tolist(), strict=True)), drop)
+            for theta, drop in found.others
+        ),
         _evaluate=functools.partial(
             _log_likelihood, fitted, data, method == "euler", stationary, seeds[0]
         ),
@@ -141,43 +140,65 @@ def _stationary_terms(
     return [stationary_term(free, data, peak, rng)] if wanted else []
 
 
-def euler_peak(free: Free, pairs: Pairs) -> tuple[Euler, Peak]:
-    euler = Euler(free, pairs)
-    searched = euler if len(pairs) <= _SEARCHED else Euler(free, pairs.thinned(_SEARCHED))
-    noise = free.kernels.model.has_own_metric and free.in_noise.any()
-    peak = highest_peak(searched, free, unimodal=continuous.is_linear(free) and not noise)
-    if searched is not euler:
-        peak = ascend(euler, free, peak.theta, 0.3)
-    _require_noise(free, peak)
-    return euler, peak
-
-
 def _from_transitions(
     free: Free, data: Observations, method: str, stationary: bool, rng: np.random.Generator
 ) -> Estimate:
-    pairs = data.pairs
-    euler, peak = euler_peak(free, pairs)
-    unidentified, kept = identify.identify(peak.information)
-    theta, covariance = peak.theta.copy(), np.zeros(peak.information.shape)
+    roles, pseudo = Roles(free, data.pairs), method == "euler"
+    euler, peaks = (rivals.euler_peaks if pseudo else rivals.shortlist)(roles, data.pairs)
+    require_noise(free, peaks[0])
+
+    def climb(peak: Peak, direct: bool) -> Estimate:
+        return _climb(free, data, peak, euler if pseudo else None, stationary, direct, rng)
+
+    def measure(theta: Array) -> float:
+        return _log_likelihood(free.at(theta), data, pseudo, stationary, int(rng.integers(2**63)))[
+            0
+        ]
+
+    if pseudo:
+        return climb(peaks[0], False)
+    return best_of(roles, data.pairs, euler, peaks, climb, measure)
+
+
+def _climb(
+    free: Free,
+    data: Observations,
+    start: Peak,
+    euler: Euler | None,
+    stationary: bool,
+    direct: bool,
+    rng: np.random.Generator,
+) -> Estimate:
+    """The maximum near `start`: of `euler` if that is given, or else of the bridge likelihood."""
+    if not np.isfinite(start.information).all():
+        raise SymgeoError("the likelihood has no slope at the starting values.")
+    unidentified, kept = identify.identify(start.information)
+    theta, covariance = start.theta.copy(), np.zeros(start.information.shape)
     if not kept.any():
-        return Estimate(theta, identify.without(covariance, unidentified), True)
+        return Estimate(start._replace(converged=True), identify.without(covariance, unidentified))
     block, error = np.ix_(kept, kept), 0.0
     # Along a flat direction any point will do, so only an independent set goes on moving.
-    some, peak = free.only(kept, theta), Peak(theta[kept], 0.0, peak.information[block], True)
-    if method == "euler":
+    some = free.only(kept, theta)
+    peak = Peak(some.start, 0.0, start.information[block], True)
+    if euler:
         more = _stationary_terms(some, data, stationary, peak, rng)
         objective = Total(euler.of(some), *more)
         peak = polish(objective, some, ascend(objective, some, peak.theta, 1e-2, secant=True))
     else:
-        peak = maximum.by_one_step(some, pairs, peak.information, [peak.theta, free.start[kept]])
+        if not direct:
+            peak = maximum.by_one_step(some, data.pairs, peak.information, peak.theta)
         more = _stationary_terms(some, data, stationary, peak, rng)
-        peak, error = maximum.by_bridges(some, pairs, peak, more, rng)
-    theta[kept], covariance[block] = peak.theta, identify.covariance(peak.information)
+        peak, error = maximum.by_bridges(some, data.pairs, peak, more, rng)
+        peak = peak._replace(value=peak.value - sum(part.value(peak.theta) for part in more))
+    theta[kept] = peak.theta + (theta[kept] - some.start)
+    covariance[block] = identify.covariance(peak.information)
     unidentified |= np.isinf(np.diag(covariance))
-    return Estimate(theta, identify.without(covariance, unidentified), peak.converged, error)
+    information = peak.information if kept.all() else start.information
+    reached = Peak(theta, peak.value, information, peak.converged, start.handicap)
+    return Estimate(reached, identify.without(covariance, unidentified), error)
 
 
-def _require_noise(free: Free, peak: Peak) -> None:
+def require_noise(free: Free, peak: Peak) -> None:
     """Refuse data that the drift alone explains, whose likelihood grows without bound."""
     if not np.isfinite([peak.value, peak.information.sum()]).all():
         raise SymgeoError(
@@ -213,31 +234,34 @@ def _from_increments(
         peak = Peak(free.start + newton_step(score, information, room), 0.0, information, True)
     else:
         searched = likelihood
-        if len(pairs) > _SEARCHED:
-            searched = continuous.Girsanov(free, pairs.thinned(_SEARCHED), connection, linear)
-        start = highest_peak(searched, free, continuous.is_linear(free)).theta
+        if len(pairs) > rivals.SEARCHED:
+            searched = continuous.Girsanov(free, pairs.thinned(rivals.SEARCHED), connection, linear)
+        start = find_peaks(searched, Roles(free, pairs), continuous.is_linear(free))[0].theta
         peak = ascend(likelihood, free, start, 1e-3)
-    _require_noise(free, peak)
+    require_noise(free, peak)
     if fields:
         peak = continuous.solve_estimating_equation(likelihood, peak.theta, fields)
     if stationary:
         objective = Total(likelihood, *_stationary_terms(free, data, True, peak, rng))
         peak = polish(objective, free, ascend(objective, free, peak.theta, 1e-2, secant=True))
     theta = np.clip(peak.theta, free.lower, free.upper)
-    return Estimate(theta, identify.covariance(peak.information), peak.converged)
+    return Estimate(peak._replace(theta=theta), identify.covariance(peak.information))
 
 
 def _warn(free: Free, found: Estimate) -> None:
     unidentified = np.isinf(np.diag(found.covariance))
     faults = {
-        f"the data cannot identify {free.names(unidentified)}: other values fit equally well, so "
-        "their standard errors are infinite. Fix some of them by leaving them out of free.": (
+        f"the data cannot identify {free.names(unidentified)}: other values fit equally well, "
+        "or the likelihood moves in jumps, as it does with the place of a switch. So their "
+        "standard errors are infinite. Fix some of them by leaving them out of free.": (
             unidentified.any()
         ),
         "the search did not converge, so the estimates may not be the maximum. The likelihood "
         "may keep rising towards a limit: try bounds, or other starting values.": (
-            not found.converged
+            not found.peak.converged
         ),
+        "another maximum, far outside the intervals, fits the data about as well. It is in "
+        "other_maxima. More data, or bounds, can choose between them.": found.others,
         f"the estimates have a Monte Carlo error of {found.error:.2g} standard errors.": (
             found.error > 3 * maximum.NUMERICAL_ERROR
         ),

@@ -21,16 +21,21 @@ def _values(kernels: Kernels, steps: Pairs) -> Array:
     return kernels("euler_term", ())(x=steps.x, v=steps.y, h=steps.gap, time=steps.time).value
 
 
-def _slope(kernels: Kernels, steps: Pairs, free: tuple[int, ...]) -> Array:
+def _slope(kernels: Kernels, steps: Pairs, free: tuple[int, ...], shear: Array | None) -> Array:
     found = kernels("euler_term", free)(x=steps.x, v=steps.y, h=steps.gap, time=steps.time)
-    roots = found.roots.reshape(len(free), -1)
-    return np.vstack([found.score.sum(axis=1), roots @ roots.T])
+    scores, roots = found.score, found.roots.reshape(len(free), -1)
+    if shear is not None:
+        scores, roots = shear.T @ scores, shear.T @ roots
+    return np.vstack([scores.sum(axis=1), roots @ roots.T])
 
 
 class Euler:
     def __init__(self, free: Free, pairs: Pairs) -> None:
         v = np.concatenate(pairs.map(free.kernels, _chords), axis=1)
         self.free, self._steps = free, Pairs(pairs.x, v, pairs.time, pairs.gap)
+
+    def __len__(self) -> int:
+        return len(self._steps)
 
     def of(self, free: Free) -> Euler:
         """The same likelihood as a function of other parameters."""
@@ -45,5 +50,5 @@ class Euler:
         return float(self.terms(theta).sum())
 
     def slope(self, theta: Array) -> tuple[Array, Array]:
-        total = self._steps.total(self.free.at(theta), _slope, self.free.indices)
+        total = self._steps.total(self.free.at(theta), _slope, self.free.indices, self.free.shear)
         return total[0], total[1:]

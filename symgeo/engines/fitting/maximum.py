@@ -21,7 +21,14 @@ from symgeo.engines.fitting.ascent import (
 )
 from symgeo.engines.fitting.observations import Pairs
 from symgeo.engines.fitting.parameters import Free
-from symgeo.engines.fitting.transition import FIRST_SAMPLE, Sums, Transitions, split_densities
+from symgeo.engines.fitting.transition import (
+    FIRST_SAMPLE,
+    MOST_STRAIN,
+    Sums,
+    Transitions,
+    split_densities,
+    wound,
+)
 from symgeo.errors import SymgeoError
 
 # What sampling the pairs and the bridges' noise may each add to an estimate, in standard errors.
@@ -32,7 +39,6 @@ _HESSIAN_ERROR = 0.035
 _ROUNDS = 10
 # Guides are rebuilt after a move of this squared length, in standard errors of one observation.
 LONG_MOVE = 0.1
-_MOST_STRAIN = 3.0
 
 
 class Maximum(NamedTuple):
@@ -40,10 +46,10 @@ class Maximum(NamedTuple):
     error: float  # the numerical error of the estimates, in their standard errors
 
 
-def by_one_step(free: Free, pairs: Pairs, guess: Array, starts: list[Array]) -> Peak:
+def by_one_step(free: Free, pairs: Pairs, guess: Array, theta: Array) -> Peak:
     """The peak of the one-step likelihood, over the pairs that one step can follow."""
-    theta = starts[0]
-    usable = split_densities(free.at(theta), pairs)[1] < _MOST_STRAIN
+    pairs = wound(free.at(theta), pairs)
+    usable = split_densities(free.at(theta), pairs)[1] < MOST_STRAIN
     if usable.mean() < 0.5:
         return Peak(theta, np.nan, guess, False)
     pairs = pairs if usable.all() else pairs[usable]
@@ -51,13 +57,10 @@ def by_one_step(free: Free, pairs: Pairs, guess: Array, starts: list[Array]) -> 
     def terms(theta: Array) -> Array:
         value, strain = split_densities(free.at(theta), pairs)
         # A step that is far too long can claim any density.
-        return np.where(strain < 8 * _MOST_STRAIN, value, np.nan)
+        return np.where(strain < 8 * MOST_STRAIN, value, np.nan)
 
     objective = Differenced(terms, free, guess)
     peak = ascend(objective, free, theta, 0.3, 20, secant=True)
-    for other in starts[1:]:
-        if objective.value(other) > peak.value:
-            peak = ascend(objective, free, other, 0.3, 20, secant=True)
     return peak if np.isfinite(peak.information).all() else peak._replace(information=guess)
 
 

@@ -125,7 +125,7 @@ def _on_common_times(
     kernels: Kernels, times: Any, points: Any, clock: str, name: str
 ) -> list[tuple[Array, Array, str]]:
     times = read_times(times, clock)
-    rows, batch = arrays.as_rows(points, kernels.point_shape, name)
+    rows, batch = kernels.rows(points, name)
     length = batch[-1] if batch else 1
     if length != len(times) or not len(rows):
         raise SymgeoError(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,17 @@ from symgeo.kernels.interface import Kernels
 
 @dataclass(frozen=True)
 class Free:
-    """The free parameters, in the user's order. A vector θ holds their values."""
+    """The free parameters, in the user's order. A vector θ holds their values.
+
+    With a `shear`, the values are shear @ θ, and `plain` has the bounds on those.
+    """
 
     kernels: Kernels
     indices: tuple[int, ...]  # among all of the model's parameters
     lower: Array
     upper: Array
+    shear: Array | None = None
+    plain: Free | None = None
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -31,36 +37,72 @@ class Free:
     def symbols(self) -> list[Any]:
         return [self.kernels.model.params[i] for i in self.indices]
 
-    @property
+    @cached_property
     def positive(self) -> Array:
-        return np.array([bool(symbol.is_nonnegative) for symbol in self.symbols], dtype=bool)
+        declared = np.array([bool(symbol.is_nonnegative) for symbol in self.symbols], dtype=bool)
+        return declared & (self.lower >= 0)
 
-    @property
+    @cached_property
     def in_noise(self) -> Array:
         used = free_symbols((self.kernels.model.scale, self.kernels.model.fields))
         return np.array([symbol in used for symbol in self.symbols], dtype=bool)
 
     @property
     def start(self) -> Array:
+        if self.plain and self.shear is not None:
+            return np.linalg.solve(self.shear, self.plain.start)
         return np.clip(self.kernels.params[list(self.indices)], self.lower, self.upper)
+
+    def values(self, theta: Array) -> Array:
+        """The parameters' own values. They are NaN where a shear takes one out of its bounds."""
+        if not self.plain or self.shear is None:
+            return theta
+        values = self.shear @ theta
+        return np.where((values >= self.plain.lower) & (values <= self.plain.upper), values, np.nan)
+
+    def covariance(self, covariance: Array) -> Array:
+        """That of the `values`, from that of θ."""
+        if self.shear is None:
+            return covariance
+        unknown = np.isinf(np.diag(covariance))
+        found = self.shear @ np.where(np.isinf(covariance), 0, covariance) @ self.shear.T
+        unknown = self.shear[:, unknown].any(axis=1)
+        found[unknown], found[:, unknown], found[unknown, unknown] = 0, 0, np.inf
+        return found
 
     def names(self, chosen: Array) -> str:
         return ", ".join(s.name for s, keep in zip(self.symbols, chosen, strict=True) if keep)
 
     def at(self, theta: Array) -> Kernels:
         params = self.kernels.params.copy()
-        params[list(self.indices)] = theta
+        params[list(self.indices)] = self.values(theta)
         return self.kernels.nudged(params)
 
     def only(self, chosen: Array, theta: Array) -> Free:
         """The chosen parameters, starting from θ, with the others fixed at it."""
         indices = tuple(i for i, keep in zip(self.indices, chosen, strict=True) if keep)
-        return Free(self.at(theta), indices, self.lower[chosen], self.upper[chosen])
+        some = Free(self.at(theta), indices, self.lower[chosen], self.upper[chosen])
+        if not self.plain or self.shear is None:
+            return some
+        shear, plain = (
+            self.shear[np.ix_(chosen, chosen)],
+            self.plain.only(chosen, self.values(theta)),
+        )
+        return replace(some, shear=shear, plain=plain)
 
     def room(self, theta: Array) -> tuple[Array, Array]:
-        """The least and the greatest step from θ. A positive parameter never lands on zero."""
+        """The least and the greatest step from θ. A positive parameter never lands on zero.
+
+        The noise changes tenfold at most, as a quadratic says nothing of it further off.
+        """
         lower = np.where(self.positive, np.maximum(self.lower, theta / 10), self.lower)
-        return lower - theta, self.upper - theta
+        upper = np.where(self.positive & self.in_noise & (theta > 0), 10 * theta, np.inf)
+        return lower - theta, np.minimum(self.upper, upper) - theta
+
+    def on_bound(self, theta: Array, errors: Array) -> Array:
+        """Whether each parameter is on a bound, to a small share of its standard error."""
+        slack = 1e-3 * np.where(np.isfinite(errors), errors, 0)
+        return (theta - self.lower <= slack) | (self.upper - theta <= slack)
 
     def require_drift(self, purpose: str, remedy: str) -> None:
         if self.in_noise.any():

@@ -4,25 +4,29 @@ A chain needs thousands of values of the likelihood, and a few hundred describe 
 function. So chains run on an interpolant of the bridge likelihood, which is refined until it
 predicts that likelihood at the chains' own draws. If it never does, only the departure from the
 one-step likelihood is interpolated, and failing that they run on the bridges themselves.
+
+Each mode has chains and an interpolant of its own, and their draws are mixed by the modes' masses.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers, generator
-from symgeo.engines.chains import PROPOSALS, WARMUP, Sampler, State
+from symgeo.engines.chains import PROPOSALS, WARMUP, Sampler, State, mixed
 from symgeo.engines.fitting import maximum
 from symgeo.engines.fitting.ascent import Differenced, Peak, unit_scales
-from symgeo.engines.fitting.estimate import euler_peak, read_data
+from symgeo.engines.fitting.estimate import read_data
+from symgeo.engines.fitting.modes import find_modes
 from symgeo.engines.fitting.observations import Pairs
 from symgeo.engines.fitting.priors import Prior
-from symgeo.engines.fitting.transition import FIRST_SAMPLE, split_densities
+from symgeo.engines.fitting.transition import FIRST_SAMPLE, log_likelihood, split_densities, wound
 from symgeo.kernels import arrays
 from symgeo.kernels.interface import kernels_of
 from symgeo.results.posterior import Posterior
@@ -30,6 +34,8 @@ from symgeo.results.posterior import Posterior
 # An interpolant that misses by this much in the log moves a mean by about as many deviations.
 _MISFIT = 0.07
 _ROUNDS = 7
+# Draws that weigh a mode, to about 2%.
+_WEIGHED = 2000
 _SCOUTS, _SCOUTING = 32, 160
 
 LogDensity = Callable[[Array], Array]  # of columns of unconstrained values
@@ -76,13 +82,89 @@ def parameter_posterior(
     belief = Prior(X, kernels, prior)
     arrays.check_memory(4.0 * draws * chains * len(belief.free), "Take fewer draws.")
     pairs = read_data(belief.free, times, points).pairs
-    likelihood, cloud = _emulate(belief, pairs, random)
-    sampler = _sampler(belief, likelihood, _root(cloud), random, proposal)
-    start = cloud[:, random.choice(cloud.shape[1], chains)]
-    kept = sampler.sample(sampler.tune(_state(start), warmup)[0], draws).u
-    theta = belief.constrained(kept.reshape(len(kept), -1)).reshape(kept.shape)
+    belief.centre(pairs)
+    modes = _emulate_modes(belief, pairs, random)
+    runs = []
+    for mode in modes:
+        likelihood = _within(mode, modes)
+        sampler = _sampler(mode.belief, likelihood, _root(mode.cloud), random, proposal)
+        own = mode.cloud[:, np.isfinite(likelihood(mode.cloud))] if modes[1:] else mode.cloud
+        start = own[:, random.choice(own.shape[1], chains)]
+        kept = sampler.sample(sampler.tune(_state(start), warmup)[0], draws).u
+        runs.append((kept.reshape(len(kept), -1), sampler.acceptance))
+    shares = _shares(modes, [u for u, _ in runs], pairs, random)
+    theta = mixed(
+        [m.belief.constrained(u) for m, (u, _) in zip(modes, runs, strict=True)], shares, random
+    )
     names = [symbol.name for symbol in belief.free.symbols]
-    return Posterior.diagnosed(X, dict(zip(names, theta, strict=True)), sampler.acceptance)
+    return Posterior.diagnosed(
+        X,
+        dict(zip(names, belief.reported(theta).reshape(-1, chains, draws), strict=True)),
+        float(shares @ [acceptance for _, acceptance in runs]),
+        periods={n: float(p) for n, p in zip(names, belief.periods, strict=True) if p < np.inf},
+    )
+
+
+class _Mode(NamedTuple):
+    belief: Prior
+    likelihood: LogDensity  # up to a constant
+    cloud: Array
+
+    def remoteness(self, theta: Array) -> Array:
+        """Squared distances from the cloud's middle, in its own standard deviations."""
+        own, periods = self.belief.constrained(self.cloud), self.belief.periods[:, None]
+        away = theta - own.mean(axis=1, keepdims=True)
+        away = np.where(periods < np.inf, away - periods * np.round(away / periods), away)
+        return (
+            scipy.linalg.solve_triangular(_root(own), away, lower=True, check_finite=False) ** 2
+        ).sum(axis=0)
+
+
+def _emulate_modes(belief: Prior, pairs: Pairs, rng: np.random.Generator) -> list[_Mode]:
+    """The modes, less those that an earlier one's chains reach by themselves."""
+    modes: list[_Mode] = []
+
+    def is_reached(local: Prior, cloud: Array) -> bool:
+        middle = np.median(local.constrained(cloud), axis=1, keepdims=True)
+        return any(mode.remoteness(middle)[0] < 9 + len(cloud) for mode in modes)
+
+    for peak in find_modes(belief, pairs):
+        local = belief.about(peak.theta)
+        first, reached = _first_cloud(local, peak, rng), functools.partial(is_reached, local)
+        if not reached(first):
+            likelihood, cloud = _emulate(local, pairs, first, reached, rng)
+            modes += [] if reached(cloud) else [_Mode(local, likelihood, cloud)]
+    return modes
+
+
+def _within(mode: _Mode, modes: list[_Mode]) -> LogDensity:
+    """A mode's likelihood, on the part of the space that is nearer to it than to the others."""
+
+    def likelihood(u: Array) -> Array:
+        theta = mode.belief.constrained(u)
+        own = mode.remoteness(theta) <= np.min([each.remoteness(theta) for each in modes], axis=0)
+        return np.where(own, mode.likelihood(u), -np.inf)
+
+    return likelihood if modes[1:] else mode.likelihood
+
+
+def _shares(
+    modes: list[_Mode], draws: list[Array], pairs: Pairs, rng: np.random.Generator
+) -> Array:
+    """Each mode's mass, by importance sampling from Student's t about its draws."""
+    masses, seed = np.zeros(len(modes)), int(rng.integers(2**63))
+    for i, (mode, u) in enumerate(zip(modes, draws, strict=True) if modes[1:] else ()):
+        u = np.hstack([u, mode.cloud])
+        middle, root = np.median(u, axis=1, keepdims=True), _root(u)
+        law = scipy.stats.multivariate_t(np.zeros(len(u)), df=4)
+        white = law.rvs(_WEIGHED, random_state=rng).reshape(_WEIGHED, -1)
+        tried = middle + root @ white.T
+        heights = _within(mode, modes)(tried) + mode.belief.log_density(tried) - law.logpdf(white)
+        # The same noise for every mode cancels where one is another's mirror image.
+        at = mode.belief.free.at(mode.belief.constrained(middle)[:, 0])
+        level = log_likelihood(at, pairs, seed)[0] - mode.likelihood(middle)[0]
+        masses[i] = level + scipy.special.logsumexp(heights) + np.log(np.diag(root)).sum()
+    return scipy.special.softmax(np.where(np.isfinite(masses), masses, -1e300))
 
 
 def _state(u: Array) -> State:
@@ -117,11 +199,8 @@ def _scout(
     return seen[..., ::8].reshape(len(seen), -1)
 
 
-def _first_cloud(belief: Prior, pairs: Pairs, rng: np.random.Generator) -> Array:
+def _first_cloud(belief: Prior, peak: Peak, rng: np.random.Generator) -> Array:
     """Draws under a quadratic in place of the log-likelihood."""
-    free = belief.free
-    peak = euler_peak(free, pairs)[1]
-    peak = maximum.by_one_step(free, pairs, peak.information, [peak.theta])
 
     def quadratic(u: Array) -> Array:
         away = belief.constrained(u) - peak.theta[:, None]
@@ -139,7 +218,12 @@ class _Bridged:
         self._belief, self._pairs, self._rng = belief, pairs, rng
         self._build(cloud)
 
+    def _height(self, cloud: Array) -> float:
+        middle = np.median(cloud, axis=1, keepdims=True)
+        return float((self(middle) + self._belief.log_density(middle))[0])
+
     def _build(self, cloud: Array) -> None:
+        self._cloud = cloud
         free, pairs, rng = self._belief.free, self._pairs, self._rng
         theta, size = self._belief.constrained(cloud), float(FIRST_SAMPLE)
         whitening = np.linalg.inv(_root(theta))
@@ -159,13 +243,16 @@ class _Bridged:
         away = np.median(self._belief.constrained(cloud), axis=1) - self.peak.theta
         reach = np.clip(maximum.LONG_MOVE * len(self._pairs), 2, 25)
         far = bool(away @ self.peak.information @ away > reach)
+        # An interpolant can have a false summit where it has no knots, and must not be followed.
+        far = far and self._height(cloud) > self._height(self._cloud) - 1
         if far:
             self._build(cloud)
         return far
 
     def __call__(self, u: Array) -> Array:
         theta = self._belief.constrained(u)
-        values = np.array([self._frozen.value(column) for column in theta.T]) + self._tilt @ theta
+        values = np.array([self._frozen.value(column) for column in theta.T])
+        values += self._tilt @ (theta - self.peak.theta[:, None])
         return np.where(np.isfinite(values), values, -np.inf)
 
 
@@ -173,15 +260,26 @@ def _nothing(u: Array) -> Array:
     return np.zeros(u.shape[1])
 
 
-def _interpolant(base: LogDensity, u: Array, values: Array, cloud: Array) -> LogDensity:
+def _interpolant(
+    belief: Prior, base: LogDensity, u: Array, values: Array, cloud: Array
+) -> LogDensity:
     """`base` plus a spline. Far beyond the knots only the base, if there is one, goes on."""
+
+    def features(u: Array) -> Array:
+        """A log-likelihood is nearly quadratic in the drift's parameters and the noise's logs."""
+        theta = belief.constrained(u)
+        return np.where(
+            (belief.free.in_noise & belief.free.positive)[:, None], np.log(theta), theta
+        )
+
+    cloud = features(cloud)
     centre, whitening = cloud.mean(axis=1, keepdims=True), np.linalg.inv(_root(cloud))
-    knots = (whitening @ (u - centre)).T
+    knots = (whitening @ (features(u) - centre)).T
     spline = scipy.interpolate.RBFInterpolator(knots, values, kernel="quintic", smoothing=0.05)
     farthest = (1.5 if base is _nothing else 1) * np.linalg.norm(knots, axis=1).max()
 
     def evaluate(u: Array) -> Array:
-        white = (whitening @ (u - centre)).T
+        white = (whitening @ (features(u) - centre)).T
         beyond = np.maximum(np.linalg.norm(white, axis=1) / farthest, 1)
         found = base(u) + spline(white / beyond[:, None])
         return np.where((found < np.inf) & ((beyond == 1) | (base is not _nothing)), found, -np.inf)
@@ -192,14 +290,15 @@ def _interpolant(base: LogDensity, u: Array, values: Array, cloud: Array) -> Log
 def _stepped(belief: Prior, pairs: Pairs, cloud: Array) -> LogDensity:
     """The one-step log-likelihood of the pairs that one step can follow."""
     free = belief.free
-    strain = split_densities(free.at(np.median(belief.constrained(cloud), axis=1)), pairs)[1]
-    some = pairs[strain < 1]
+    kernels = free.at(np.median(belief.constrained(cloud), axis=1))
+    pairs = wound(kernels, pairs)
+    some = pairs[split_densities(kernels, pairs)[1] < 1]
     inputs: dict[str, Any] = {"x": some.x, "y": some.y, "time": some.time, "h": some.gap}
     term = free.kernels("split_term", free.kernels.reach)
 
     def evaluate(u: Array) -> Array:
         params = np.tile(free.kernels.params, (u.shape[1], 1))
-        params[:, list(free.indices)] = belief.constrained(u).T
+        params[:, list(free.indices)] = [free.values(theta) for theta in belief.constrained(u).T]
         return np.array(
             [term.scan(1, repeats=5000, params=row, **inputs).value.sum() for row in params]
         )
@@ -207,15 +306,23 @@ def _stepped(belief: Prior, pairs: Pairs, cloud: Array) -> LogDensity:
     return evaluate
 
 
-def _emulate(belief: Prior, pairs: Pairs, rng: np.random.Generator) -> tuple[LogDensity, Array]:
-    """A log-likelihood that is as cheap as accuracy allows, and rough draws of the posterior."""
-    first = _first_cloud(belief, pairs, rng)
+def _emulate(
+    belief: Prior,
+    pairs: Pairs,
+    first: Array,
+    reached: Callable[[Array], bool],
+    rng: np.random.Generator,
+) -> tuple[LogDensity, Array]:
+    """A log-likelihood that is as cheap as accuracy allows, and rough draws of the posterior.
+
+    It is given up once the draws have `reached` a mode that has its own.
+    """
     exact = _Bridged(belief, pairs, first, rng)
-    emulator, cloud = _refine(belief, exact, _nothing, first, _SCOUTS, rng)
+    emulator, cloud = _refine(belief, exact, _nothing, first, _SCOUTS, reached, rng)
     if emulator is None:
         # Funnels and curved ridges are in the one-step likelihood too, which leaves little over.
         stepped = _stepped(belief, pairs, first)
-        emulator, cloud = _refine(belief, exact, stepped, first, _SCOUTS // 2, rng)
+        emulator, cloud = _refine(belief, exact, stepped, first, _SCOUTS // 2, reached, rng)
     if emulator is None:
         probes = _probes(cloud, 64, rng)
         height = exact(probes) + belief.log_density(probes)
@@ -236,6 +343,7 @@ def _refine(
     base: LogDensity,
     cloud: Array,
     scouts: int,
+    reached: Callable[[Array], bool],
     rng: np.random.Generator,
 ) -> tuple[LogDensity | None, Array]:
     """`base` plus an interpolant of the rest, or None if that never predicts well enough."""
@@ -243,6 +351,8 @@ def _refine(
     count, emulator, misfit = 12 + 2 * p * (p + 1), None, np.inf
     knots, values = np.zeros((p, 0)), np.zeros((2, 0))
     for _ in range(_ROUNDS):
+        if reached(cloud):
+            return base, cloud
         if exact.follow(cloud):
             knots, values, emulator, misfit = np.zeros((p, 0)), np.zeros((2, 0)), None, np.inf
         probes, earlier = _probes(cloud, 2 * count, rng), misfit
@@ -259,7 +369,7 @@ def _refine(
         known = height > height.max() - 30 - 2 * p
         if known.sum() < count or misfit > max(0.7 * earlier, 3 * _MISFIT):
             break
-        emulator = _interpolant(base, knots[:, known], values[1, known], cloud)
+        emulator = _interpolant(belief, base, knots[:, known], values[1, known], cloud)
         if misfit < _MISFIT:
             return emulator, cloud
         starts = knots[:, np.argsort(-height)[: known.sum() // 2]]

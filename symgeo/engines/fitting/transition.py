@@ -15,7 +15,7 @@ import numpy as np
 import scipy
 
 from symgeo.backends.job import Array
-from symgeo.engines.fitting.observations import Pairs, is_ambiguous
+from symgeo.engines.fitting.observations import Pairs, is_ambiguous, nearest_image
 from symgeo.engines.fitting.pooling import Pool
 from symgeo.engines.frozen import FrozenBridges, extrapolated
 from symgeo.errors import SymgeoError
@@ -24,6 +24,8 @@ from symgeo.kernels.interface import Kernels
 FIRST_SAMPLE = 256
 # Pairs with more strain than this are always bridged.
 _STRAINED = 0.05
+# Beyond this strain one step says nothing.
+MOST_STRAIN = 3.0
 # The Monte Carlo error of one pair's log density from one set of bridges. Sets are pooled.
 _NOISE = 0.1
 _PATH_STEPS_AT_ONCE = 2**20
@@ -45,6 +47,16 @@ def _split(kernels: Kernels, pairs: Pairs) -> Array:
 def split_densities(kernels: Kernels, pairs: Pairs) -> Array:
     """Each pair's one-step log density, and its strain, which is infinite where the step fails."""
     return np.concatenate(pairs.map(kernels, _split), axis=1)
+
+
+def wound(kernels: Kernels, pairs: Pairs) -> Pairs:
+    """The pairs, with the image of each end that is nearest to where the drift takes its start."""
+    if not (kernels.has_drift and (kernels.periods[0] or kernels.layout.symmetries)):
+        return pairs
+    carried = kernels("flow")(x=pairs.x, time=pairs.time, duration=pairs.gap).x
+    carried = np.where(np.isfinite(carried).all(axis=0), carried, pairs.x)
+    y = nearest_image(kernels, pairs.y, carried)
+    return Pairs(pairs.x, y, pairs.time, pairs.gap)
 
 
 class Sample(NamedTuple):
@@ -96,6 +108,7 @@ class Transitions:
         rng: np.random.Generator,
         smooth: bool = True,
     ) -> None:
+        pairs = wound(kernels, pairs)
         self._rng, self._effort = rng, _EFFORT * max(len(pairs) / 1000, 1)
         self.lanes, self.chances, steps = Sample.draw(kernels, pairs, size, rng)
         some = pairs[self.lanes]
@@ -112,7 +125,7 @@ class Transitions:
         if np.isinf(self.bridges.error).any():
             raise SymgeoError(
                 "no path of the process was found from the observation at time "
-                f"{some.time[self.bridges.error.argmax()]:g} to the next. Check those rows and "
+                f"{some.time[self.bridges.error.argmax()]} to the next. Check those rows and "
                 "params, and that the domain connects them, or split the path there."
             )
         weights = np.ones(len(pairs))

@@ -1,0 +1,57 @@
+"""The modes of a posterior: peaks of the likelihood with their mirror images and their aliases."""
+
+from __future__ import annotations
+
+import warnings
+
+import numpy as np
+
+from symgeo.engines.fitting import aliases, maximum, rivals
+from symgeo.engines.fitting.ascent import Peak, unit_scales
+from symgeo.engines.fitting.observations import Pairs
+from symgeo.engines.fitting.priors import Prior
+from symgeo.engines.fitting.roles import Roles
+from symgeo.engines.fitting.search import separation
+from symgeo.errors import AccuracyWarning
+
+_MOST_MODES = 12
+# A mode this much lower than the best holds about a thousandth of the mass.
+_NEGLIGIBLE = 7.0
+
+
+def find_modes(belief: Prior, pairs: Pairs) -> list[Peak]:
+    """Peaks of a cheap likelihood that may hold a share of the posterior, the highest first."""
+    free, roles = belief.free, Roles(belief.likely, pairs)
+    euler, queue = rivals.shortlist(roles, pairs)
+    found: list[tuple[float, Peak]] = []
+
+    def is_new(peak: Peak) -> bool:
+        copies = (o._replace(theta=roles.nearest(o.theta, peak.theta)) for _, o in found)
+        return all(separation(peak, other) > 2 for other in copies)
+
+    while queue and len(found) <= _MOST_MODES:
+        peak = queue.pop(0)
+        if not np.isfinite(peak.information).all() or not is_new(peak):
+            continue
+        height, doubt = rivals.rough_height(free.at(peak.theta), pairs)
+        height += belief.about(peak.theta).height(peak.theta, unit_scales(peak.information))
+        least = max((h for h, _ in found), default=-np.inf) - _NEGLIGIBLE - 0.1 * doubt
+        if found and not height > least:
+            continue
+        found = [(h, p) for h, p in found if h > height - _NEGLIGIBLE - 0.1 * doubt]
+        found.append((height, peak))
+        others = rivals.mirrors(roles, pairs, peak, np.zeros(len(free), dtype=bool))
+        if aliases.turning(roles).any():
+            for theta in aliases.aliases(roles, pairs, peak, 1.2):
+                followed = rivals.follow(roles.free, pairs, euler, theta)
+                others += [followed.theta] if followed and followed.converged else []
+        queue += [Peak(theta, np.nan, euler.slope(theta)[1], True) for theta in others]
+    if len(found) > _MOST_MODES:
+        warnings.warn(
+            f"the posterior has more than {_MOST_MODES} modes of like height, and the draws cover "
+            "only that many. Narrow the prior until it rules the aliases out.",
+            AccuracyWarning,
+            stacklevel=4,
+        )
+    peaks = [peak for _, peak in sorted(found, key=lambda each: -each[0])[:_MOST_MODES]]
+    return [maximum.by_one_step(free, pairs, peak.information, peak.theta) for peak in peaks]

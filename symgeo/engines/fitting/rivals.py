@@ -1,0 +1,186 @@
+"""The few peaks that may be the highest of the true likelihood, as cheap ones can tell."""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy
+
+from symgeo.backends.job import Array
+from symgeo.engines.fitting import aliases, continuous, linearised
+from symgeo.engines.fitting.ascent import Differenced, Peak, ascend, unit_scales
+from symgeo.engines.fitting.euler import Euler
+from symgeo.engines.fitting.observations import Pairs
+from symgeo.engines.fitting.parameters import Free
+from symgeo.engines.fitting.roles import Roles
+from symgeo.engines.fitting.search import find_peaks, ranked
+from symgeo.engines.fitting.transition import MOST_STRAIN, split_densities, wound
+from symgeo.kernels.interface import Kernels
+
+# The searches look at no more pairs than these.
+SEARCHED, _FOLLOWED = 4000, 400
+# A peak this much lower than another is no rival to it, however rough the likelihood.
+_MARGIN = 5.0
+_MOST_RIVALS = 4
+# Half a dozen aliases are tried, and one of them may be the highest by chance.
+_ALIAS_HANDICAP = 4.0
+
+
+def euler_peaks(roles: Roles, pairs: Pairs) -> tuple[Euler, list[Peak]]:
+    """Euler's pseudo-likelihood, and those of its peaks that are within its error of the best."""
+    free = roles.free
+    euler = Euler(free, pairs)
+    some = pairs.thinned(SEARCHED)
+    noise = free.kernels.model.has_own_metric and free.in_noise.any()
+    peaks = find_peaks(
+        euler if some is pairs else Euler(free, some),
+        roles,
+        unimodal=continuous.is_linear(free) and not noise,
+    )
+    if len(peaks) > 1:
+        peaks = _within_doubt(peaks, free, some)
+    if some is not pairs:
+        again = [
+            ascend(euler, free, peak.theta, 0.3)._replace(handicap=peak.handicap) for peak in peaks
+        ]
+        peaks = ranked(again, roles) or again
+    return euler, peaks
+
+
+def _within_doubt(peaks: list[Peak], free: Free, pairs: Pairs) -> list[Peak]:
+    """A cheap log density errs by up to about its strain. Most of that is common to the peaks."""
+    strain = split_densities(free.at(peaks[0].theta), pairs)[1]
+    least = peaks[0].merit - _MARGIN - 0.1 * np.minimum(strain, 1).sum()
+    return [peaks[0], *(peak for peak in peaks[1:] if peak.merit > least)][: 2 * _MOST_RIVALS]
+
+
+def _is_carried_far(kernels: Kernels, pairs: Pairs) -> bool:
+    """Whether the drift takes a good share of the points further than one step can follow."""
+    if not kernels.has_drift:
+        return False
+    far = split_densities(kernels, pairs)[1] > MOST_STRAIN
+    # One step follows a group's own turns exactly, so they strain nothing.
+    ahead = kernels("flow")(x=pairs.x, time=pairs.time, duration=pairs.gap / 16).x
+    w = 16 * kernels("short_log")(x=pairs.x, y=ahead).white
+    far |= kernels("roughness")(x=pairs.x, w=w).looping * (w**2).sum(axis=0) > MOST_STRAIN
+    return bool((far | (wound(kernels, pairs).y != pairs.y).any(axis=0)).mean() > 0.1)
+
+
+def _steps(kernels: Kernels, pairs: Pairs) -> Array:
+    return linearised.steps_needed(kernels, pairs, np.ones(len(pairs)))
+
+
+def follow(
+    free: Free, pairs: Pairs, euler: Euler, theta: Array, handicap: float = 0.0
+) -> Peak | None:
+    """The peak of the linearised likelihood above θ, on pairs that stand for all of Euler's."""
+    pairs = pairs.thinned(_FOLLOWED)
+    peak, weight = None, len(euler) / len(pairs)
+    for _ in range(3):
+        steps = _steps(free.at(theta), pairs)
+        if np.median(steps) > linearised.MOST_STEPS:
+            break
+        # One count serves most pairs, and leaves the rates room to grow.
+        steps = np.clip(steps, 2 * int(np.median(steps)), linearised.MOST_STEPS)
+
+        def terms(theta: Array, steps: Array = steps) -> Array:
+            return linearised.log_densities(free.at(theta), pairs, steps)
+
+        guess = euler.slope(theta)[1] / weight
+        peak = ascend(Differenced(terms, free, guess), free, theta, 0.1, 12, secant=True)
+        theta = peak.theta
+        if peak.converged or not np.isfinite(peak.value):
+            break
+    return peak and peak._replace(handicap=handicap)
+
+
+def shortlist(roles: Roles, pairs: Pairs) -> tuple[Euler, list[Peak]]:
+    """Peaks to start from, the likeliest first, with Euler's information.
+
+    Euler's step cannot see a turn between two observations. So where the start has such turns, or
+    the data could hide them, peaks are sought and ranked by the linearised likelihood too.
+    """
+    free, (euler, peaks) = roles.free, euler_peaks(roles, pairs)
+    some, best = pairs.thinned(_FOLLOWED), peaks[0]
+    starts = [(free.start, 0.0)] * _is_carried_far(free.at(free.start), some)
+    if aliases.turning(roles).any() and aliases.may_hide_turns(free.kernels, some):
+        found = aliases.aliases(roles, some, best, 0.9)
+        starts += [(theta, _ALIAS_HANDICAP) for theta in found]
+    if not starts:
+        return euler, peaks
+    own = [follow(free, some, euler, peak.theta, peak.handicap) for peak in peaks[:_MOST_RIVALS]]
+    if own[0] is None or not np.isfinite(own[0].value):
+        own[0] = best._replace(value=Euler(free, some).value(best.theta))
+    followed = [*own, *(follow(free, some, euler, *start) for start in starts)]
+    kept = ranked([peak for peak in followed if peak], roles)
+    kept = _within_doubt(kept, free, some) if kept else peaks
+    return euler, [peak._replace(information=euler.slope(peak.theta)[1]) for peak in kept]
+
+
+def distance(free: Free, pairs: Pairs, a: Array, b: Array) -> float:
+    """How many standard errors apart the data see two values to be. Aliases are not apart."""
+    some = pairs.thinned(_FOLLOWED)
+    changes = _rough_terms(free.at(a), some)[0] - _rough_terms(free.at(b), some)[0]
+    known = np.isfinite(changes)
+    return float(np.sqrt(len(pairs) * np.mean(changes[known] ** 2))) if known.any() else np.inf
+
+
+def unlike(free: Free, pairs: Pairs, peaks: list[Peak]) -> list[Peak]:
+    """The peaks, less those that repeat an earlier one by a symmetry or as an alias."""
+    kept = peaks[:1]
+    for peak in peaks[1:]:
+        if peak.converged and all(distance(free, pairs, peak.theta, k.theta) > 1 for k in kept):
+            kept.append(peak)
+    return kept[:_MOST_RIVALS]
+
+
+def mirrors(roles: Roles, pairs: Pairs, peak: Peak, held: Array) -> list[Array]:
+    """Other values that give the same process, with a sign flipped or a phase turned by a half.
+
+    The parameters that are not `held` move to make up for it, as k does in k·cos(u − m).
+    """
+    free, theta, found = roles.free, peak.theta, []
+    euler, scales = Euler(free, pairs.thinned(_FOLLOWED)), unit_scales(peak.information)
+    target = euler.terms(theta)
+    for j in np.flatnonzero(~held):
+        other, moving = theta.copy(), ~held & (np.arange(len(theta)) != j)
+        other[j] = theta[j] + roles.periods[j] / 2 if np.isfinite(roles.periods[j]) else -theta[j]
+        other = roles.nearest(other, theta)
+        if not free.lower[j] < other[j] < free.upper[j] or abs(other[j] - theta[j]) < scales[j]:
+            continue
+
+        def misfit(u: Array, other: Array = other, moving: Array = moving) -> Array:
+            trial = other.copy()
+            trial[moving] += u * scales[moving]
+            return np.nan_to_num(euler.terms(trial) - target, nan=1e6, posinf=1e6, neginf=-1e6)
+
+        u = np.zeros(moving.sum())
+        if u.size:
+            u = scipy.optimize.least_squares(misfit, u, diff_step=1e-4, max_nfev=25).x
+        same = np.abs(misfit(u)).sum() < 0.01
+        other[moving] += u * scales[moving]
+        if same and ((other >= free.lower) & (other <= free.upper)).all():
+            found.append(other)
+    return found
+
+
+def _rough_terms(kernels: Kernels, pairs: Pairs) -> tuple[Array, Array]:
+    """Log densities from whichever closed form serves, or NaN, and the strain of one step."""
+    values, strain = split_densities(kernels, wound(kernels, pairs))
+    far = np.flatnonzero(~(strain < 0.5))
+    steps, values[far] = _steps(kernels, pairs[far]), np.nan
+    far, steps = far[steps <= linearised.MOST_STEPS], steps[steps <= linearised.MOST_STEPS]
+    values[far] = linearised.log_densities(kernels, pairs[far], steps)
+    return values, strain
+
+
+def rough_height(kernels: Kernels, pairs: Pairs) -> tuple[float, float]:
+    """The log-likelihood from closed forms, and a generous bound on what it may fall short by."""
+    values, strain = _rough_terms(kernels, pairs.thinned(SEARCHED))
+    known = np.isfinite(values)
+    if known.mean() < 0.5:
+        return -np.inf, 0.0
+    # A Gaussian can be far too low in a tail, so one pair is not left to condemn a start.
+    values = np.maximum(values[known], np.median(values[known]) - 5 * kernels.dim)
+    sampling = 4 * values.std() * np.sqrt(1 / len(values) - 1 / len(pairs))
+    doubt = len(pairs) * (sampling + 0.5 * np.minimum(strain, 1).mean())
+    return len(pairs) * float(values.mean()), float(doubt) + _MARGIN
