@@ -14,6 +14,7 @@ from symgeo.engines.centre.climbing import Summit, climb
 from symgeo.engines.centre.likelihood import Expansion, Likelihood, noise_rate
 from symgeo.engines.centre.sample import Sample, read_sample, rough_centres
 from symgeo.engines.density import log_densities, require_noise
+from symgeo.engines.resolution import least_steps
 from symgeo.errors import AccuracyWarning, SymgeoError
 from symgeo.kernels import arrays
 from symgeo.kernels.interface import Kernels, kernels_of
@@ -24,6 +25,8 @@ METHODS = ("auto", "exp-ascent", "projected-ascent")
 _MOST_MODES, _ROUGH_POINTS, _FEW = 5, 1000, 60
 # A start whose mean squared distance is more than this many times the best one's is not climbed.
 _WORST_SPREAD = 1.75
+# Bridges aim at a tenth of this error in each log density.
+_UNRESOLVED = 0.3
 
 
 @np.errstate(all="ignore")
@@ -118,7 +121,8 @@ def first_guesses(kernels: Kernels, sample: Sample, known: float | None) -> tupl
         scalar = kernels("roughness")(x=x, w=np.ones(kernels.components)).scalar
         times *= np.clip(1 + scalar * kernels.speed * times / (6 * kernels.dim), 0.7, 1.5)
     if kernels.has_drift:
-        back = kernels("flow").scan(16, x=x, time=times, duration=-times / 16).x
+        steps = max(16, int(least_steps(kernels, x, x, times, 0.0).max()))
+        back = kernels("flow").scan(steps, x=x, time=times, duration=-times / steps).x
         x = np.where(kernels.is_valid(back), back, x)
     return x, times
 
@@ -192,6 +196,11 @@ def _report(
         notes.append(
             "the data do not determine a centre: the likelihood is nearly flat, as it is for a "
             "uniform sample or as t runs to infinity."
+        )
+    if at.error > _UNRESOLVED * np.linalg.norm(weights):
+        notes.append(
+            f"the log densities have errors of about {at.error / np.linalg.norm(weights):.2g}, as "
+            "the bridges ran out of effort, so the estimate may be off by as many standard errors."
         )
     freedom = np.inf if few else total - 1
     if determined and _wraps_round(geometry, at, covariance * hotelling(dim, freedom).ppf(0.95)):

@@ -9,6 +9,7 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.engines.angles import require_radians
+from symgeo.engines.geodesics import resolution
 from symgeo.errors import SymgeoError
 from symgeo.kernels import arrays
 from symgeo.kernels.interface import Kernels
@@ -141,7 +142,9 @@ def distinct(geometry: Kernels, x: Array, cost: Array, radius: float) -> list[in
         return [0]
     first, second = np.repeat(x, count, axis=1), np.tile(x, count)
     found = geometry("short_log")(x=first, y=nearest_image(geometry, first, second)[0])
-    close = (found.squared <= radius**2).reshape(count, count)
+    close = (found.squared <= radius**2 + (10 * resolution(geometry, first)) ** 2).reshape(
+        count, count
+    )
     for index in np.argsort(cost):
         if not close[index, kept].any():
             kept.append(int(index))

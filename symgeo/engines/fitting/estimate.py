@@ -144,7 +144,11 @@ def _from_transitions(
     free: Free, data: Observations, method: str, stationary: bool, rng: np.random.Generator
 ) -> Estimate:
     roles, pseudo = Roles(free, data.pairs), method == "euler"
-    euler, peaks = (rivals.euler_peaks if pseudo else rivals.shortlist)(roles, data.pairs)
+    euler, peaks = (
+        rivals.euler_peaks(roles, data.pairs, Euler)
+        if pseudo
+        else rivals.shortlist(roles, data.pairs)
+    )
     require_noise(free, peaks[0])
 
     def climb(peak: Peak, direct: bool) -> Estimate:
@@ -262,7 +266,7 @@ def _warn(free: Free, found: Estimate) -> None:
         ),
         "another maximum, far outside the intervals, fits the data about as well. It is in "
         "other_maxima. More data, or bounds, can choose between them.": found.others,
-        f"the estimates have a Monte Carlo error of {found.error:.2g} standard errors.": (
+        f"the estimates have a numerical error of {found.error:.2g} standard errors.": (
             found.error > 3 * maximum.NUMERICAL_ERROR
         ),
     }

@@ -7,9 +7,13 @@ import copy
 import numpy as np
 
 from symgeo.backends.job import Array
+from symgeo.engines.fitting.forcing import time_nodes
 from symgeo.engines.fitting.observations import Pairs
 from symgeo.engines.fitting.parameters import Free
 from symgeo.kernels.interface import Kernels
+
+# An effect of which less than this share is left over a gap has cancelled, as a whole cycle does.
+_CANCELLED = 1e-4
 
 
 def _chords(kernels: Kernels, pairs: Pairs) -> Array:
@@ -52,3 +56,44 @@ class Euler:
     def slope(self, theta: Array) -> tuple[Array, Array]:
         total = self._steps.total(self.free.at(theta), _slope, self.free.indices, self.free.shear)
         return total[0], total[1:]
+
+
+class ForcedEuler(Euler):
+    """The same with b averaged over each gap's times, for a drift that depends on them."""
+
+    def __init__(self, free: Free, pairs: Pairs) -> None:
+        super().__init__(free, pairs)
+        self._nodes = time_nodes(free.at(free.start), pairs)
+        steps = self._steps[self._nodes.pair]
+        self._at_nodes = Pairs(steps.x, steps.y, self._nodes.time, steps.gap)
+
+    def _levelled(self, kernels: Kernels) -> Pairs:
+        """Increments that leave each node of a pair the residual of the averaged drift."""
+        at, nodes = self._at_nodes, self._nodes
+        if len(at) == len(self):
+            return at
+        drift = kernels("quantity", "ito_drift")(x=at.x, time=at.time).value
+        excess = (drift - nodes.mean(drift)[:, nodes.pair]) * at.gap
+        return Pairs(at.x, at.y + excess, at.time, at.gap)
+
+    def terms(self, theta: Array) -> Array:
+        kernels = self.free.at(theta)
+        return self._nodes.mean(_values(kernels, self._levelled(kernels)))
+
+    def slope(self, theta: Array) -> tuple[Array, Array]:
+        kernels, free = self.free.at(theta), self.free
+        at = self._levelled(kernels)
+        found = kernels("euler_term", free.indices)(x=at.x, v=at.y, h=at.gap, time=at.time)
+        scores, roots = found.score, found.roots
+        if free.shear is not None:
+            scores, roots = (np.tensordot(free.shear.T, each, 1) for each in (scores, roots))
+        means = self._nodes.mean(roots).reshape(len(free), -1)
+        left = (means**2).sum(axis=1) > _CANCELLED**2 * (roots**2 @ self._nodes.weight).sum(axis=1)
+        left |= ~np.isfinite(means).all(axis=1)
+        means = means * left[:, None]
+        return (scores @ self._nodes.weight) * left, means @ means.T
+
+
+def guiding_euler(free: Free, pairs: Pairs) -> Euler:
+    """The form that best leads to the true likelihood's peak."""
+    return (Euler if free.kernels.model.time is None else ForcedEuler)(free, pairs)

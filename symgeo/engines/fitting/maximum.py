@@ -26,6 +26,7 @@ from symgeo.engines.fitting.transition import (
     MOST_STRAIN,
     Sums,
     Transitions,
+    checked_densities,
     split_densities,
     wound,
 )
@@ -49,7 +50,7 @@ class Maximum(NamedTuple):
 def by_one_step(free: Free, pairs: Pairs, guess: Array, theta: Array) -> Peak:
     """The peak of the one-step likelihood, over the pairs that one step can follow."""
     pairs = wound(free.at(theta), pairs)
-    usable = split_densities(free.at(theta), pairs)[1] < MOST_STRAIN
+    usable = checked_densities(free.at(theta), pairs)[1] < MOST_STRAIN
     if usable.mean() < 0.5:
         return Peak(theta, np.nan, guess, False)
     pairs = pairs if usable.all() else pairs[usable]
@@ -61,6 +62,8 @@ def by_one_step(free: Free, pairs: Pairs, guess: Array, theta: Array) -> Peak:
 
     objective = Differenced(terms, free, guess)
     peak = ascend(objective, free, theta, 0.3, 20, secant=True)
+    if not usable.all() and (np.diag(peak.information) < 0.1 * np.diag(guess)).any():
+        return Peak(theta, np.nan, guess, False)  # the pairs left out are those that tell
     return peak if np.isfinite(peak.information).all() else peak._replace(information=guess)
 
 
@@ -111,7 +114,9 @@ def by_bridges(
         if not remaining or not length > patience * np.sqrt(n):
             break
         score, sums = sharp_score(likelihood, free, peak, more)
-    return Maximum(peak, float(np.sqrt(sums.from_pairs + sums.from_noise).max()))
+    # An error e in the sum that changes as the pairs' own terms do moves an estimate by e/√n.
+    variance = (sums.from_pairs + sums.from_noise).max() + likelihood.unresolved**2 / n
+    return Maximum(peak, float(np.sqrt(variance)))
 
 
 def _length(step: Array, information: Array) -> float:

@@ -26,7 +26,7 @@ from symgeo.engines.fitting.estimate import read_data
 from symgeo.engines.fitting.modes import find_modes
 from symgeo.engines.fitting.observations import Pairs
 from symgeo.engines.fitting.priors import Prior
-from symgeo.engines.fitting.transition import FIRST_SAMPLE, log_likelihood, split_densities, wound
+from symgeo.engines.fitting.transition import FIRST_SAMPLE, checked_densities, log_likelihood, wound
 from symgeo.kernels import arrays
 from symgeo.kernels.interface import kernels_of
 from symgeo.results.posterior import Posterior
@@ -292,7 +292,7 @@ def _stepped(belief: Prior, pairs: Pairs, cloud: Array) -> LogDensity:
     free = belief.free
     kernels = free.at(np.median(belief.constrained(cloud), axis=1))
     pairs = wound(kernels, pairs)
-    some = pairs[split_densities(kernels, pairs)[1] < 1]
+    some = pairs[checked_densities(kernels, pairs)[1] < 1]
     inputs: dict[str, Any] = {"x": some.x, "y": some.y, "time": some.time, "h": some.gap}
     term = free.kernels("split_term", free.kernels.reach)
 

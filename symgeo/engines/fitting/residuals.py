@@ -20,6 +20,7 @@ from symgeo.engines.fitting.observations import (
     nearest_image,
 )
 from symgeo.engines.pacing import local_rate
+from symgeo.engines.resolution import can_hide, least_steps
 from symgeo.kernels.interface import Kernels
 
 _FEWEST, _MOST = 63, 1023
@@ -68,6 +69,11 @@ def _steps_needed(kernels: Kernels, pairs: Pairs) -> Array:
     # A step's errors, of order strain^(3/2), must stay below the tests' resolution of n^(-1/2).
     allowed = min(0.25, 3 * len(pairs) ** (-1 / 3))
     steps = 2 ** np.ceil(np.log2(np.clip(strain / allowed, 1, _MAX_STEPS)))
+    if can_hide(kernels):
+        least = least_steps(kernels, pairs.x, pairs.x, pairs.gap, pairs.time)
+        # A few long gaps may have many steps, as they cost little among the rest.
+        most = 2 ** np.floor(np.log2(_MAX_STEPS * np.clip(0.05 / (least > 64).mean(), 0.25, 8)))
+        steps = np.maximum(steps, np.minimum(least, most))
     if any(kernels.reach):
         return np.maximum(steps, 4).astype(int)
     wraps = is_ambiguous(kernels, pairs.thinned(BLOCK)).mean() > 0.01

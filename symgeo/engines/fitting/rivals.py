@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 import scipy
 
 from symgeo.backends.job import Array
 from symgeo.engines.fitting import aliases, continuous, linearised
 from symgeo.engines.fitting.ascent import Differenced, Peak, ascend, unit_scales
-from symgeo.engines.fitting.euler import Euler
+from symgeo.engines.fitting.euler import Euler, guiding_euler
 from symgeo.engines.fitting.observations import Pairs
 from symgeo.engines.fitting.parameters import Free
 from symgeo.engines.fitting.roles import Roles
 from symgeo.engines.fitting.search import find_peaks, ranked
-from symgeo.engines.fitting.transition import MOST_STRAIN, split_densities, wound
+from symgeo.engines.fitting.transition import MOST_STRAIN, checked_densities, split_densities, wound
+from symgeo.engines.resolution import least_steps
 from symgeo.kernels.interface import Kernels
 
 # The searches look at no more pairs than these.
@@ -21,18 +24,22 @@ SEARCHED, _FOLLOWED = 4000, 400
 # A peak this much lower than another is no rival to it, however rough the likelihood.
 _MARGIN = 5.0
 _MOST_RIVALS = 4
+# A Gaussian is too rough near a narrow feature to be worth more steps than this.
+_MOST_RESOLVING = 64
 # Half a dozen aliases are tried, and one of them may be the highest by chance.
 _ALIAS_HANDICAP = 4.0
 
 
-def euler_peaks(roles: Roles, pairs: Pairs) -> tuple[Euler, list[Peak]]:
+def euler_peaks(
+    roles: Roles, pairs: Pairs, form: Callable[[Free, Pairs], Euler] = guiding_euler
+) -> tuple[Euler, list[Peak]]:
     """Euler's pseudo-likelihood, and those of its peaks that are within its error of the best."""
     free = roles.free
-    euler = Euler(free, pairs)
+    euler = form(free, pairs)
     some = pairs.thinned(SEARCHED)
     noise = free.kernels.model.has_own_metric and free.in_noise.any()
     peaks = find_peaks(
-        euler if some is pairs else Euler(free, some),
+        euler if some is pairs else form(free, some),
         roles,
         unimodal=continuous.is_linear(free) and not noise,
     )
@@ -66,7 +73,9 @@ def _is_carried_far(kernels: Kernels, pairs: Pairs) -> bool:
 
 
 def _steps(kernels: Kernels, pairs: Pairs) -> Array:
-    return linearised.steps_needed(kernels, pairs, np.ones(len(pairs)))
+    """Enough for the flow's rates, and for whatever bounds on the formulas find in its way."""
+    least = least_steps(kernels, pairs.x, pairs.y, pairs.gap, pairs.time)
+    return linearised.steps_needed(kernels, pairs, np.minimum(least, _MOST_RESOLVING))
 
 
 def follow(
@@ -109,7 +118,7 @@ def shortlist(roles: Roles, pairs: Pairs) -> tuple[Euler, list[Peak]]:
         return euler, peaks
     own = [follow(free, some, euler, peak.theta, peak.handicap) for peak in peaks[:_MOST_RIVALS]]
     if own[0] is None or not np.isfinite(own[0].value):
-        own[0] = best._replace(value=Euler(free, some).value(best.theta))
+        own[0] = best._replace(value=guiding_euler(free, some).value(best.theta))
     followed = [*own, *(follow(free, some, euler, *start) for start in starts)]
     kept = ranked([peak for peak in followed if peak], roles)
     kept = _within_doubt(kept, free, some) if kept else peaks
@@ -139,7 +148,7 @@ def mirrors(roles: Roles, pairs: Pairs, peak: Peak, held: Array) -> list[Array]:
     The parameters that are not `held` move to make up for it, as k does in k·cos(u − m).
     """
     free, theta, found = roles.free, peak.theta, []
-    euler, scales = Euler(free, pairs.thinned(_FOLLOWED)), unit_scales(peak.information)
+    euler, scales = guiding_euler(free, pairs.thinned(_FOLLOWED)), unit_scales(peak.information)
     target = euler.terms(theta)
     for j in np.flatnonzero(~held):
         other, moving = theta.copy(), ~held & (np.arange(len(theta)) != j)
@@ -165,7 +174,7 @@ def mirrors(roles: Roles, pairs: Pairs, peak: Peak, held: Array) -> list[Array]:
 
 def _rough_terms(kernels: Kernels, pairs: Pairs) -> tuple[Array, Array]:
     """Log densities from whichever closed form serves, or NaN, and the strain of one step."""
-    values, strain = split_densities(kernels, wound(kernels, pairs))
+    values, strain = checked_densities(kernels, wound(kernels, pairs))
     far = np.flatnonzero(~(strain < 0.5))
     steps, values[far] = _steps(kernels, pairs[far]), np.nan
     far, steps = far[steps <= linearised.MOST_STEPS], steps[steps <= linearised.MOST_STEPS]

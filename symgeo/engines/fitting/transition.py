@@ -15,9 +15,11 @@ import numpy as np
 import scipy
 
 from symgeo.backends.job import Array
+from symgeo.engines.fitting.forcing import is_forced
 from symgeo.engines.fitting.observations import Pairs, is_ambiguous, nearest_image
 from symgeo.engines.fitting.pooling import Pool
 from symgeo.engines.frozen import FrozenBridges, extrapolated
+from symgeo.engines.resolution import one_step_resolves
 from symgeo.errors import SymgeoError
 from symgeo.kernels.interface import Kernels
 
@@ -49,6 +51,22 @@ def split_densities(kernels: Kernels, pairs: Pairs) -> Array:
     return np.concatenate(pairs.map(kernels, _split), axis=1)
 
 
+def is_resolved(kernels: Kernels, pairs: Pairs) -> Array:
+    """Whether the formulas hide nothing from one step. Strain looks at a pair's ends alone."""
+    blocks = pairs.map(kernels, _is_resolved)
+    return np.concatenate(blocks) & ~is_forced(kernels, pairs)
+
+
+def _is_resolved(kernels: Kernels, pairs: Pairs) -> Array:
+    return one_step_resolves(kernels, pairs.x, pairs.y, pairs.gap, pairs.time)
+
+
+def checked_densities(kernels: Kernels, pairs: Pairs) -> tuple[Array, Array]:
+    """As `split_densities`, with an infinite strain where the step could miss something."""
+    values, strain = split_densities(kernels, pairs)
+    return values, np.where(is_resolved(kernels, pairs), strain, np.inf)
+
+
 def wound(kernels: Kernels, pairs: Pairs) -> Pairs:
     """The pairs, with the image of each end that is nearest to where the drift takes its start."""
     if not (kernels.has_drift and (kernels.periods[0] or kernels.layout.symmetries)):
@@ -71,6 +89,7 @@ class Sample(NamedTuple):
         strain = split_densities(kernels, pairs)[1]
         ambiguous = np.concatenate(pairs.map(kernels, is_ambiguous))
         certain = (strain > _STRAINED) | ambiguous | (ambiguous.mean() > 0.05)
+        certain |= ~is_resolved(kernels, pairs)
         # Half of the sample is even, in case the strain has missed a source of error.
         shares = np.where(certain, 0, strain)
         shares = shares / (2 * shares.sum() + 1e-300) + 0.5 / max((~certain).sum(), 1)
@@ -97,6 +116,9 @@ class Transitions:
 
     They are the bridged pairs' log densities, then the one-step ones. Their sum with `weights`
     estimates the log-likelihood.
+
+    Attributes:
+        unresolved: The error in that sum from the pairs on which the bridges' effort ran out.
     """
 
     def __init__(
@@ -128,6 +150,7 @@ class Transitions:
                 f"{some.time[self.bridges.error.argmax()]} to the next. Check those rows and "
                 "params, and that the domain connects them, or split the path there."
             )
+        self.unresolved = float(np.maximum(self.bridges.error - 3 * _NOISE, 0) @ (1 / self.chances))
         weights = np.ones(len(pairs))
         weights[self.lanes] -= 1 / self.chances
         self._stepped = np.flatnonzero(weights)
@@ -209,9 +232,9 @@ def log_likelihood(kernels: Kernels, pairs: Pairs, seed: int) -> tuple[float, fl
     # Errors of one sign add up over the pairs, so each must be far smaller than the noise.
     bias = np.clip(0.3 / n, 0.01 / np.sqrt(n), 0.003)
     while True:
-        found = Transitions(kernels, pairs, size, bias, rng, smooth=False).total(
-            [kernels], np.ones((1, 1)), np.sqrt(goal), 0.15
-        )
+        terms = Transitions(kernels, pairs, size, bias, rng, smooth=False)
+        found = terms.total([kernels], np.ones((1, 1)), np.sqrt(goal), 0.15)
         if not found.from_pairs[0] > goal:
-            return float(found.value[0]), float(np.sqrt(found.from_pairs + found.from_noise)[0])
+            variance = found.from_pairs[0] + found.from_noise[0] + terms.unresolved**2
+            return float(found.value[0]), float(np.sqrt(variance))
         size *= max(1.5 * found.from_pairs[0] / goal, 2)
