@@ -117,3 +117,10 @@ def test_a_distant_end_of_the_noise_is_an_edge():
     X = sg.Diffusion.ito(LINE, [0], sp.sqrt(1e4 - x**2))
     with pytest.raises(sg.SymgeoError, match="outside the domain"):
         sg.simulate(X, 101, 1)
+
+
+def test_a_process_may_live_far_from_the_origin():
+    X = sg.Diffusion.ito(
+        PLANE, [0, 0], sp.diag(sp.cosh(x + 3 * 10**9), sp.exp(-((y - 10**6) ** 2)))
+    )
+    np.testing.assert_allclose(X.induced_metric([-3e9, 1e6]), np.eye(2))

@@ -157,6 +157,27 @@ def test_noise_in_mixed_units(units):
     assert abs(found.value + np.log(units).sum() - law.logpdf([0.3, -1])) < 4 * found.error + 1e-3
 
 
+@pytest.mark.parametrize("size", [1e-12, 1e12])
+def test_transport_across_the_seam_of_a_klein_bottle(size):
+    torus = sg.Chart((a, b), sp.eye(2), periods={a: 2 * size, b: size})
+    klein = sg.Quotient(torus, [[a + size, -b]])
+    carried = klein.transport([0.1 * size, 0.2 * size], [0.9 * size, 0.8 * size], [1, 2])
+    assert_allclose(carried, [1, -2])
+
+
+def test_a_stereographic_chart_in_mixed_units_reaches_round_its_pole():
+    units = np.array([3e10, 7e-9])
+    u, v = a / 3e10, b / 7e-9
+    M = sg.Chart((a, b), sp.diag(*(units**-2).tolist()) * 4 / (1 + u**2 + v**2) ** 2)
+    assert M.distance([3, 4] * units, [-3, -4] * units) == pytest.approx(4 * np.arctan(0.2))
+
+
+def test_polar_coordinates_with_a_small_shifted_radius():
+    r = (a - 3e-8) / 1.5e-12
+    M = sg.Chart((a, b), sp.diag(1.5e-12**-2, r**2), r > 0, {b: 2 * sp.pi})
+    assert M.distance([3e-8 + 3e-12, 0], [3e-8 + 6e-12, np.pi]) == pytest.approx(6)
+
+
 def test_a_group_whose_basis_mixes_units():
     scales = np.array([1e-12, 1e12])
     plain = sg.MatrixGroup([[[1, 0], [0, 0]], [[0, 1], [0, 0]]])

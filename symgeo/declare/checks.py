@@ -56,18 +56,6 @@ def check_periodic(kernels: Kernels, formulas: Any, name: str) -> None:
         )
 
 
-def _pushed(kernels: Kernels, symmetry: Any, x: Array, v: Array) -> tuple[Array, Array]:
-    """The images of the points x, and of the plain vectors v there."""
-    pushed = kernels("pushforward", symmetry)(x=x, v=v)
-    if None not in kernels.model.space.axes:
-        return pushed.value, pushed.rate
-    k, lanes = v.shape
-    axes = np.tile(np.eye(k), lanes)
-    frames = kernels("whitening")(x=np.repeat(pushed.value, k, axis=1), v=axes).velocity
-    frames = np.nan_to_num(frames.reshape(-1, lanes, k).transpose(1, 0, 2), posinf=0, neginf=0)
-    return pushed.value, np.einsum("lij,jl->il", np.linalg.pinv(frames), pushed.rate)
-
-
 def _draws(probes: Probes, count: int) -> Array:
     """Normal draws, the same for a probe and for its copies."""
     return np.tile(np.random.default_rng(0).standard_normal((count, len(probes.time) // 3)), 3)
@@ -84,7 +72,7 @@ def check_isometries(kernels: Kernels) -> None:
     before = (kernels("whitening")(x=probes.x, v=v).white ** 2).sum(axis=0)
     unit = np.array(kernels.units.unit)[:, None]
     for number, symmetry in enumerate(layout.symmetries):
-        images, pushed = _pushed(kernels, symmetry, probes.x, v)
+        images, pushed = kernels.push(symmetry, probes.x, v)
         settled = kernels.settle(images)
         lost = ~kernels.is_valid(kernels.wrap(settled)).reshape(3, -1).any(axis=0)
         # Near a singular point of the equations, even a point of the manifold may be lost.
@@ -130,11 +118,15 @@ def check_process(kernels: Kernels) -> None:
     model, layout = kernels.model, kernels.layout
     terms = (model.drift or (), model.potential or 0, model.scale, model.fields)
     constrained = kernels.dim < kernels.components
+    # With nothing to test but that they exist somewhere, the samples alone usually settle it.
     claims = constrained or layout.periods or layout.symmetries
-    probes = kernels.probes((terms, _shapes(kernels) if constrained else ()) if claims else ())
-    draws = _draws(probes, kernels.noise_size)
-    found = kernels("coefficients")(x=probes.x, draws=draws, time=probes.time)
-    if not (np.isfinite(found.drift).all(axis=0) & np.isfinite(found.noise).all(axis=0)).any():
+    for formulas in [(terms, _shapes(kernels) if constrained else ())] if claims else [(), terms]:
+        probes = kernels.probes(formulas)
+        draws = _draws(probes, kernels.noise_size)
+        found = kernels("coefficients")(x=probes.x, draws=draws, time=probes.time)
+        if (np.isfinite(found.drift).all(axis=0) & np.isfinite(found.noise).all(axis=0)).any():
+            break
+    else:
         raise SymgeoError("the drift or the noise is not finite at any point tried. Check params.")
     if constrained:
         _check_tangent(kernels, probes, found)
@@ -182,11 +174,11 @@ def _check_invariant(kernels: Kernels, probes: Probes) -> None:
     drift, spread = kernels("quantity", form), kernels("quantity", "diffusion_matrix")
     here, covariance = drift(x=x, time=time).value, spread(x=x).value
     for symmetry, fault, remedy in maps:
-        images, pushed = _pushed(kernels, symmetry, x, here)
+        images, pushed = kernels.push(symmetry, x, here)
         faulty = probes.differ(pushed, drift(x=images, time=time).value)
         _refuse(kernels, probes, faulty, f"the drift {fault}", remedy)
         pushed = covariance
         for _ in range(2):
-            pushed = np.stack([_pushed(kernels, symmetry, x, row)[1] for row in pushed], axis=1)
+            pushed = np.stack([kernels.push(symmetry, x, row)[1] for row in pushed], axis=1)
         faulty = probes.differ(pushed, spread(x=images).value)
         _refuse(kernels, probes, faulty, f"the noise {fault}", remedy)

@@ -112,20 +112,10 @@ def transport(kernels: Kernels, x: Any, y: Any, v: Any) -> Array:
 
 def _at_image(kernels: Kernels, x: Array, v: Array, y: Array) -> Array:
     """The vector at y that is equivalent to v at x, where x and y are one point of a quotient."""
-    images = kernels.orbit(x)
-    if len(images) == 1:
+    if not kernels.layout.symmetries:
         return v
-    nearest = np.argmin(
-        [np.abs(kernels.unwrap(image, y) - y).max(axis=0) for image in images], axis=0
-    )
-    step = 1e-5 / (np.linalg.norm(kernels("whitening")(x=x, v=v).white, axis=0) + 1e-300)
-    sides = []
-    for sign in (1, -1):
-        image = kernels.orbit(kernels("move")(x=x, v=sign * step * v).x)[
-            nearest, :, np.arange(len(step))
-        ].T
-        sides.append(kernels("short_log")(x=y, y=kernels.unwrap(image, y)).plain)
-    return (sides[0] - sides[1]) / (2 * step)
+    nearest = kernels.images_near(x, y)[1].argmin(axis=0)
+    return kernels.orbit_of_vectors(x, v)[nearest, :, np.arange(x.shape[1])].T
 
 
 def _joined(kernels: Kernels, x: Array, y: Array, batch: tuple[int, ...]) -> Array:

@@ -132,6 +132,11 @@ class _Analysis:
                     yield slopes, constant
             else:
                 pending += expr.args
+                factor, rest = expr.as_coeff_Mul() if expr.is_Mul else (1, expr)
+                if rest.is_Pow and rest.base in self.index and rest.exp.is_Integer and factor != 1:
+                    self.written[self.index[rest.base]].append(
+                        float(abs(factor) ** (-1 / rest.exp))
+                    )
 
     def find_origin(self, formulas: Sequence[Any]) -> None:
         """Where the linear parts of the formulas vanish: the median, if they disagree."""
@@ -242,7 +247,9 @@ def _part_units(part: Space, values: Values, spans: tuple[Any, ...]) -> Units:
         for slopes, _, _ in map(study.split, part.embedding):
             lengths += [study.monomial(slopes[i], int(i)) for i in np.flatnonzero(slopes)]
     study.balance(lengths, _EQUAL_LENGTHS)
-    rules = np.vstack([*study.rules, _DEFAULT * np.eye(count, count + 1)])
+    for i, written in enumerate(study.written):
+        study.require_one(study.monomial(1 / statistics.median_low(written or [1]), i), _DEFAULT)
+    rules = np.array(study.rules)
     powers = np.linalg.lstsq(rules[:, :-1], -rules[:, -1], rcond=1e-14)[0].clip(-300, 300)
     units = np.array([_round_unit(*each) for each in zip(powers, study.written, strict=True)])
     origin = np.where(np.abs(study.origin) > 2**_ORDINARY * units, study.origin, 0)

@@ -169,14 +169,17 @@ class Kernels(Core):
         x, noise = self.samples, (self.model.scale, *self.model.fields)
         if not self.model.has_own_metric:
             return None if self.spans_tangents(x).all() else x[:, 0]
-        pieces = np.zeros(x.shape[1], int)
-        if conditions := switches(noise):
-            x = self.probes(noise).x
-            signs = np.nan_to_num(np.sign(self.evaluate(conditions, x)))
-            signs = signs.reshape(len(conditions), 3, -1)
-            clear = (signs == signs[:, :1]).all(axis=(0, 1))
-            x = x[:, np.flatnonzero(clear)]
-            pieces = np.unique(signs[:, 0, clear], axis=1, return_inverse=True)[1].ravel()
+        conditions = switches(noise)
+        if not conditions and self.spans_tangents(x).any():
+            return None
+        x = self.probes(noise).x
+        signs = np.nan_to_num(np.sign(self.evaluate((sp.S.One, *conditions), x)))
+        signs = signs.reshape(len(signs), 3, -1)
+        clear = np.flatnonzero((signs == signs[:, :1]).all(axis=(0, 1)))
+        x, pieces = (
+            x[:, clear],
+            np.unique(signs[:, 0, clear], axis=1, return_inverse=True)[1].ravel(),
+        )
         defined = np.isfinite(self._noise_fields(x)).all(axis=(0, 1))
         sound = np.bincount(pieces, self.spans_tangents(x))[pieces] > 0
         return x[:, (defined & ~sound).argmax()] if (defined & ~sound).any() else None
@@ -254,6 +257,24 @@ class Kernels(Core):
         for earlier, generator in self._fact("group", Kernels._enumerate_group):
             images.append(self.evaluate(self.layout.symmetries[generator], images[earlier]))
         return np.array(images)
+
+    def push(self, symmetry: Any, x: Array, v: Array) -> tuple[Array, Array]:
+        """The images under a map of the points x, and of the plain vectors v there."""
+        pushed = self("pushforward", symmetry)(x=x, v=v)
+        if None not in self.model.space.axes:
+            return pushed.value, pushed.rate
+        k, lanes = v.shape
+        axes = np.tile(np.eye(k), lanes)
+        frames = self("whitening")(x=np.repeat(pushed.value, k, axis=1), v=axes).velocity
+        frames = np.nan_to_num(frames.reshape(-1, lanes, k).transpose(1, 0, 2), posinf=0, neginf=0)
+        return pushed.value, np.einsum("lij,jl->il", np.linalg.pinv(frames), pushed.rate)
+
+    def orbit_of_vectors(self, x: Array, v: Array) -> Array:
+        """The images of the vectors v, at each point of the `orbit` of x."""
+        images = [(x, v)]
+        for earlier, generator in self._fact("group", Kernels._enumerate_group):
+            images.append(self.push(self.layout.symmetries[generator], *images[earlier]))
+        return np.array([vectors for _, vectors in images])
 
     def images_near(self, x: Array, near: Array) -> tuple[Array, Array]:
         """The `orbit` of x, moved by whole periods towards `near`, and its squared chords."""
