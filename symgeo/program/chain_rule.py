@@ -41,10 +41,25 @@ def links(node: Node, read: Read, varying: Container[Node], steep: bool) -> list
             return [(a, (-reciprocal(1 + read(a) * read(a)),))]
         if op != "arctan" and (relative := _relative(inner, read, varying)):
             return [(arg, (*f, -value) if op == "reciprocal" else f) for arg, f in relative]
+    if op in ("sqrt", "power") and steep and _is_positive(args[0]) and isinstance(args[0], Term):
+        exponent = args[1] if op == "power" else 0.5
+        fixed = not isinstance(exponent, Term) or exponent.node not in varying
+        if fixed and (relative := _relative(args[0].node, read, varying)):
+            return [(arg, (*f, value * read(exponent))) for arg, f in relative]
     if op == "reciprocal" and steep:
         return [(args[0], (value, -value))]
     slopes = partials(op, value, *map(read, args))
     return [(arg, (slope,)) for arg, slope in zip(args, slopes, strict=False)]
+
+
+def _is_positive(value: Scalar, depth: int = 3) -> bool:
+    """Whether it is plainly so. A node with no arguments, unless an input, is a positive number."""
+    if not isinstance(value, Term):
+        return value > 0
+    op, args = value.node.op, value.node.args
+    if op in ("add", "multiply", "reciprocal") and depth:
+        return value.scale > 0 and all(_is_positive(arg, depth - 1) for arg in args)
+    return value.scale > 0 and (op in ("exp", "cosh") or (not args and op != "input"))
 
 
 def _half_power(node: Any) -> tuple[Term, Term, float] | None:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import sympy as sp
 
+from symgeo.program.functions import UNKNOWN, read_unknown
 from symgeo.program.precise import Array, in_floats
 from symgeo.program.program import CONSTANT, Operand, Program
 
@@ -14,6 +17,9 @@ _POINTS = 320
 # The decades that a point's numbers spread over. In the last, exponentials start to overflow.
 _DECADES = np.resize([(-0.5, 0.5), (-1.5, 1.5), (-4, 4), (-12, 12), (1.3, 3)], (_POINTS, 2)).T
 _WALK, _NEWTON_STEPS = 40, 80
+# The first operations of a program are mostly the user's own.
+_MOST_RULES = 200
+_POWERS = {"reciprocal": -1, "sqrt": 0.5, "abs": 1, "sign": 0}
 
 
 def probe_points(program: Program, symbols: Sequence[Any], unknowns: Sequence[Any]) -> Array:
@@ -24,7 +30,7 @@ def probe_points(program: Program, symbols: Sequence[Any], unknowns: Sequence[An
     rng = np.random.default_rng(0)
     signs = np.array([bool(s.is_nonnegative) - bool(s.is_nonpositive) for s in symbols])[:, None]
     whole = np.array([bool(symbol.is_integer) for symbol in symbols])[:, None]
-    shifts = _shifts(program)
+    shifts, balances = _shifts(program), _balances(program, unknowns)
 
     def run(results: Sequence[Operand], x: Array) -> Array:
         return in_floats(program, results, x, unknowns)
@@ -32,7 +38,15 @@ def probe_points(program: Program, symbols: Sequence[Any], unknowns: Sequence[An
     def draw() -> Array:
         shape = len(symbols), _POINTS
         x = 10 ** rng.uniform(_DECADES[0], _DECADES[1], shape)
-        x *= np.where(signs, signs, rng.choice([-1, 1], shape))
+        units = np.zeros(shape)
+        for row in rng.permutation(len(x)) if len(balances) else ():
+            # Half of the points are in units that make two terms, or an argument and 1, alike.
+            rules = balances[balances[:, row] != 0]
+            if len(rules):
+                rules = rules[rng.integers(len(rules), size=_POINTS)].T
+                excess = (rules[:-1] * units).sum(axis=0) + rules[-1]
+                units[row, ::2] = np.clip(-excess / rules[row], -100, 100)[::2]
+        x *= 10**units * np.where(signs, signs, rng.choice([-1, 1], shape))
         x[:, -_POINTS // 8 :] *= rng.random((len(x), _POINTS // 8)) < 0.5
         return np.where(whole, np.round(x), x)
 
@@ -66,6 +80,31 @@ def probe_points(program: Program, symbols: Sequence[Any], unknowns: Sequence[An
         if program.output("zero"):
             x = _settled(program, x, run)
         return x[:, faults(x) == 0]
+
+
+def _balances(program: Program, unknowns: Sequence[Any]) -> Array:
+    """Rows (a, b) such that a·log₁₀|inputs| + b = 0 where a formula changes its behaviour."""
+    numbers = [float(sp.log(abs(number).evalf())) / math.log(10) for number in unknowns]
+    if max(map(abs, numbers), default=0) < 2:
+        return np.zeros(0)
+    axes, rules = np.eye(program.input_size + 1), []
+
+    def size(op: str, *args: Array) -> Array:
+        if op.startswith(UNKNOWN):
+            return axes[-1] * numbers[read_unknown(op)[0]]
+        if op == "multiply":
+            return args[0] + args[1]
+        if op in _POWERS:
+            return args[0] * _POWERS[op]
+        if len(args) == 1:
+            rules.append(args[0])
+            return axes[-1] * 0
+        if len(args) == 2 and op != "power":
+            rules.append(args[0] - args[1])
+        return args[len(args) == 3] if args else axes[-1] * 0
+
+    program.run(program.results, axes[:-1], lambda _: axes[-1] * 0, size)
+    return np.unique(rules[:_MOST_RULES], axis=0) if rules else np.zeros(0)
 
 
 def _shifts(program: Program) -> dict[int, list[tuple[Operand, Operand]]]:

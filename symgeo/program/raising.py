@@ -65,7 +65,7 @@ class Raising:
         writable = sum(sizes) <= MAX_FORMULA and depth <= _MAX_DEPTH
         with contextlib.suppress(Abandoned):
             found = (source or self)._compact(budget)
-            return self._mended(found, self.trial.judge(found)[0]) if writable else found
+            return self.mended(found, self.trial.judge(found)[0]) if writable else found
         if not writable:
             raise TooLargeError(
                 f"this formula is too large to write out: the limit is {MAX_FORMULA:,} operations, "
@@ -84,13 +84,14 @@ class Raising:
         if not all(safe):
             if any(n > _LONGEST_KEPT for n, s in zip(self._sizes()[0], safe, strict=True) if not s):
                 raise Abandoned
-            found = self._mended(found, safe)
+            found = self.mended(found, safe)
             safe, better = self.trial.judge(found)
         if not all(safe):
             raise Abandoned
         return found, better
 
-    def _mended(self, formulas: list[Any], safe: list[bool]) -> list[Any]:
+    def mended(self, formulas: list[Any], safe: Any) -> list[Any]:
+        """The formulas, with the plain one for each that is not `safe`."""
         plain = iter(self._plain([r for r, s in zip(self._results, safe, strict=True) if not s]))
         return [found if s else next(plain) for found, s in zip(formulas, safe, strict=True)]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -56,20 +56,32 @@ class Trial:
             (np.fmax.reduce(low, initial=-np.inf) > np.fmin.reduce(high, initial=np.inf)).any()
         )
 
-    @np.errstate(all="ignore")
     def judge(self, formulas: Sequence[Any]) -> tuple[list[bool], bool]:
         """Whether each formula is as accurate as the program, and whether any is far more so."""
+
+        def rival(inputs: Inputs) -> Any:
+            symbols = self._symbols
+            return lower(formulas, dict(zip(symbols, inputs("x", len(symbols)), strict=True)))
+
+        return self.compare(rival)
+
+    @np.errstate(all="ignore")
+    def compare(self, derive: Callable[[Inputs], Any]) -> tuple[list[bool], bool]:
+        """As `judge`, for values that are derived from inputs in the program's order."""
+        count = len(self._results)
         if not all(getattr(unknown, "is_number", False) is True for unknown in self._unknowns):
-            return [True] * len(formulas), False  # an undefined function has no values to lose
-        pairs = list(zip(self._results, formulas, strict=True))
-        distinct = list(dict.fromkeys(pairs))
-        results = [result for result, _ in distinct]
+            return [True] * count, False  # an undefined function has no values to lose
         try:
-            rival = self._lowered([formula for _, formula in distinct])
+            with workspace(), rounding():
+                inputs = Inputs()
+                rival = inputs.finish("rival", {"value": derive(inputs)})
         except SymgeoError:
-            return [False] * len(formulas), False
+            return [False] * count, False
+        pairs = list(zip(self._results, rival.results, strict=True))
+        distinct = list(dict.fromkeys(pairs))
+        results, rivals = zip(*distinct, strict=True)
         plain, plain_error = self._measure(self._program, results, self._points)
-        found, own_error = self._measure(rival, rival.results, self._points)
+        found, own_error = self._measure(rival, rivals, self._points)
         known = np.isfinite(plain) & np.isfinite(plain_error)
         # Where the program has no value, a formula may have none, but not a wrong one.
         allowed = _SLACK * np.where(known, plain_error, own_error) + _TINY
@@ -93,9 +105,3 @@ class Trial:
             doubt[at] &= lost | ~np.isfinite(found[at])
         safe = dict(zip(distinct, ~doubt.any(axis=1) & bool(self._points.size), strict=True))
         return [bool(safe[pair]) for pair in pairs], bool(gain.any())
-
-    def _lowered(self, formulas: Sequence[Any]) -> Program:
-        with workspace(), rounding():
-            inputs = Inputs()
-            values = dict(zip(self._symbols, inputs("x", len(self._symbols)), strict=True))
-            return inputs.finish("rival", {"value": lower(formulas, values)})

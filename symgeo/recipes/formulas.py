@@ -12,6 +12,7 @@ from symgeo.errors import SymgeoError
 from symgeo.geometry.curvature import Curvature
 from symgeo.geometry.declarations import Model, Vector
 from symgeo.geometry.dynamics import Dynamics
+from symgeo.geometry.hypersurface import Hypersurface
 from symgeo.program.calculus import gradient
 from symgeo.program.functions import call, less, where
 from symgeo.program.graph import Tensor, tensor
@@ -22,7 +23,7 @@ from symgeo.program.precise import Array, in_decimals
 from symgeo.program.program import Inputs
 from symgeo.program.raising import Raising
 from symgeo.recipes.registry import Outputs, build, recipe
-from symgeo.recipes.tensors import quantity
+from symgeo.recipes.tensors import is_framed, quantity
 
 # Budgets count operations on terms, of which about a million take a second.
 _FORMULA_BUDGET = 3e6
@@ -30,7 +31,8 @@ _LEAST_BUDGET, _BUDGET_PER_OPERATION, _MOST_BUDGET = 5e4, 300, 1e6
 # Past this size, rewriting is not tried for the sake of speed alone.
 _MOST_REWRITTEN = 6000
 _FROM_SYMBOLS = ("riemann", "ricci", "scalar_curvature")
-# Up to this many coordinates, curvature is cheap to derive with no help from short symbols.
+_FROM_NOISE = ("induced_metric", "intrinsic_drift", "le_jan_watanabe")
+# Up to this many coordinates, the most accurate derivation is cheap too.
 _FEW = 4
 _DIGITS = (50, 400, 3200)
 # A pivot below this share of its diagonal entry has lost half of its digits.
@@ -54,9 +56,21 @@ def context(process: Dynamics, x: Tensor) -> Outputs:
 
 
 def _derive(process: Dynamics, inputs: Inputs, symbols: Vector | None, request: Any) -> Outputs:
+    """With `symbols` of None, by the most accurate route, and otherwise by a general one."""
+    if symbols is None and _by_projector(process.model, request[0]):
+        surface = Hypersurface(process.declared, inputs("x", process.declared.size))
+        inputs("time")
+        return {"value": getattr(surface, request[0])(*map(process.field, request[1:]))}
     if symbols:
         process.declared_curvature = Curvature(process.declared, process.field(symbols))
     return quantity(process, inputs, *request)
+
+
+def _by_projector(model: Model, name: str) -> bool:
+    space = model.space
+    flat = not (space.metric or space.embedding or space.basis)
+    small = len(space.equations) == 1 and len(space.coords) <= _FEW
+    return flat and small and hasattr(Hypersurface, name)
 
 
 def _short_symbols(model: Model, name: str) -> Vector | None:
@@ -89,6 +103,7 @@ def _plain_symbols(model: Model, name: str) -> Vector | None:
 def _derivations(model: Model, request: tuple[Any, ...]) -> tuple[Raising, Raising]:
     """The plain one, and the one that is easiest to simplify."""
     own, short = _plain_symbols(model, request[0]), _short_symbols(model, request[0])
+    short = () if _by_projector(model, request[0]) else short
     plain = raising(model, "in_context", own, *request)
     return plain, plain if own is short else raising(model, "in_context", short, *request)
 
@@ -155,17 +170,10 @@ def checked_quantity(process: Dynamics, inputs: Inputs, *request: Any) -> Output
     found = short_quantity(process, inputs, *request)
     x, space = inputs("x", process.declared.size), process.model.space
     fault: Any = 0.0
+    if request[0] in _FROM_NOISE and process.model.fields and not is_framed(process.model):
+        fault = _pivot_fault(process.geometry.metric(x), fault, ILL_CONDITIONED)
     if any(part.metric or part.embedding for part in space.parts):
-        metric = process.declared.metric(x)
-        # A pivot of zero is a pole of the coordinates, where many quantities still have a value.
-        # The first pivot that is not sound decides, for those after it are only rounding.
-        for pivot, entry in zip(
-            Factored(metric).pivots[::-1], np.diagonal(metric)[::-1], strict=True
-        ):
-            fault = where(less(pivot, 0.0), -1.0, fault)
-            if pivot is not entry:
-                sound = less(call("abs", entry) * _LEAST_PIVOT, call("abs", pivot))
-                fault = where(sound, fault, ILL_CONDITIONED)
+        fault = _pivot_fault(process.declared.metric(x), fault, -1.0)
     if request[0] == "expression":
         inside = [call("less_equal", 0.0, margin) for margin in process.margins(x)]
     else:
@@ -173,3 +181,14 @@ def checked_quantity(process: Dynamics, inputs: Inputs, *request: Any) -> Output
     for condition in inside:
         fault = where(condition, fault, call("maximum", fault, 1.0))
     return found | {"fault": fault}
+
+
+def _pivot_fault(metric: Tensor, fault: Any, if_negative: float) -> Any:
+    """The first pivot that is not sound decides, for those after it are only rounding."""
+    for pivot, entry in zip(Factored(metric).pivots[::-1], np.diagonal(metric)[::-1], strict=True):
+        # A pivot of zero is a pole of the coordinates, where many quantities still have a value.
+        fault = where(less(pivot, 0.0), if_negative, fault)
+        if pivot is not entry:
+            sound = less(call("abs", entry) * _LEAST_PIVOT, call("abs", pivot))
+            fault = where(sound, fault, ILL_CONDITIONED)
+    return fault

@@ -9,14 +9,16 @@ import numpy as np
 
 from symgeo.errors import TooLargeError
 from symgeo.geometry.curvature import on_tangents
+from symgeo.geometry.declarations import Model
 from symgeo.geometry.dynamics import Dynamics
 from symgeo.program.functions import sqrt
-from symgeo.program.graph import Tensor, tensor
-from symgeo.program.linalg import Factored, contract, dot, symmetric
+from symgeo.program.graph import Tensor, reciprocal, tensor
+from symgeo.program.linalg import Factored, contract, determinant, dot, inverse, symmetric
 from symgeo.program.program import Inputs
 from symgeo.recipes.registry import Outputs, recipe
 
 MAX_ENTRIES = 200_000
+_MOST_COFACTORS = 6
 
 _RANKS = {"christoffel": 3, "le_jan_watanabe": 3, "riemann": 4}
 _FORMULAS: dict[str, Callable[..., Any]] = {}
@@ -151,21 +153,42 @@ def diffusion_matrix(process: Dynamics, x: Tensor, time: Any) -> Tensor:
     return symmetric(process.diffusion_matrix(x))
 
 
+def is_framed(model: Model) -> bool:
+    """Whether the noise fields are a basis in a chart, few enough to invert by cofactors.
+
+    Formulas in the fields' own inverse keep digits that the covariance has lost.
+    """
+    in_chart = not any(part.equations or part.basis for part in model.space.parts)
+    return in_chart and len(model.fields) == model.space.dim <= _MOST_COFACTORS
+
+
 @_formula
 def induced_metric(process: Dynamics, x: Tensor, time: Any) -> Tensor:
+    if is_framed(process.model):
+        duals = inverse(process.fields(x))
+        return symmetric(duals @ duals.T)
     induced = process.geometry.metric(x) * (1 / process.speed)
     return symmetric(on_tangents(process.declared, x, induced, (0, 1)))
 
 
 @_formula
 def intrinsic_drift(process: Dynamics, x: Tensor, time: Any) -> Tensor:
-    return process.drift(x, time)
+    if not is_framed(process.model):
+        return process.drift(x, time)
+    # Δ = Σ Vᵣ² + (div Vᵣ) Vᵣ, in the volume 1/|det V|.
+    fields, along = process.fields(x), process.declared.along
+    spread = np.trace(along(process.fields, x), axis1=0, axis2=2)
+    growth = along(lambda z: determinant(process.fields(z)), x, fields)
+    divergences = spread - growth * reciprocal(determinant(fields))
+    return process.stratonovich_drift(x, time) - divergences @ fields * 0.5
 
 
 @_formula
 def le_jan_watanabe(process: Dynamics, x: Tensor, time: Any) -> Tensor:
     """Γ̄(u, v) = −Σ ⟨v, Vᵣ⟩ ∂ᵤVᵣ, which is (63) of Said and Manton."""
-    duals = process.fields(x) @ induced_metric(process, x, time)
+    fields = process.fields(x)
+    framed = is_framed(process.model)
+    duals = inverse(fields).T if framed else fields @ induced_metric(process, x, time)
     slopes = process.declared.along(process.fields, x)
     symbols = -contract(slopes, duals, ((1,), (0,))).transpose(1, 0, 2)
     return on_tangents(process.declared, x, symbols, (1,))
