@@ -54,6 +54,22 @@ def test_first_and_second_derivatives_keep_their_digits(f, points):
     check(LINE, LINE.laplacian(f), column, truth(f.diff(x, 2), points))
 
 
+def test_a_shift_is_subtracted_before_anything_is_rounded():
+    far, near = (0.731 * (x - c) ** 2 * (y + c) for c in (10**9, 0))
+    there, here = [1e9 + 0.25, 0.5 - 1e9], [0.25, 0.5]
+    for declare in (PLANE.grad, PLANE.hessian, lambda f: sg.Graph((x, y), f).christoffel):
+        for route in (declare(far), exported(declare(far))):
+            assert_allclose(route(there), declare(near)(here), rtol=1e-13)
+
+
+def test_the_flat_face_of_a_thin_level_set():
+    M, a = sg.LevelSet((x, y, z), x**2 + y**2 + (z / 1e-7) ** 2 - 1), 1e-7
+    point = np.array([0.6, 0, 0.8 * a])
+    gaussian = 1 / (a**2 * (0.36 + (point[2] / a**2) ** 2) ** 2)
+    for route, found in every_route(M, M.ricci, [point]).items():
+        assert_allclose(found[0, 4], gaussian, rtol=1e-12, err_msg=route)
+
+
 def test_a_tiny_divisor_is_not_squared():
     check(LINE, LINE.grad(log(1 / (1 + exp(-x)))), [[-400], [-700]], [1, 1])
 

@@ -52,8 +52,17 @@ class ChartCurvature:
         """Γ(eᵢ, eⱼ): the entries of its covector that are not zero, and the vector."""
         slopes = self._slopes
         lowered = (slopes[i, j] + slopes[j, i] - slopes[:, i, j]) * 0.5
+        # Two of the three terms cancel here, and might swamp the other.
+        lowered[i], lowered[j] = slopes[j, i, i] * 0.5, slopes[i, j, j] * 0.5
         entries = {int(m): lowered[m] for m in np.flatnonzero(lowered)}
         return entries, self._geometry.raise_index(self._x, lowered) if entries else lowered
+
+    def symbols(self) -> Tensor:
+        n = len(self._x)
+        result = zeros((n,) * 3)
+        for i, j in itertools.combinations_with_replacement(range(n), 2):
+            result[:, i, j] = result[:, j, i] = self._symbols(i, j)[1]
+        return result
 
     def _inner(self, first: tuple[int, int], second: tuple[int, int]) -> Any:
         first, second = sorted((min(pair), max(pair)) for pair in (first, second))

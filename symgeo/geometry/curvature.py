@@ -43,6 +43,8 @@ class Curvature:
         geometry = self.geometry
         if self._known_symbols:
             return self._known_symbols(x).reshape((geometry.components,) * 3)
+        if self._in_chart:
+            return ChartCurvature(geometry, x).symbols()
         result, structure = zeros((geometry.components,) * 3), self._structure
         for i, u in enumerate(geometry.axes):
             # The connection is linear in v, so its derivatives are its coefficients.

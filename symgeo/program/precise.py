@@ -32,8 +32,9 @@ def in_floats(
     inputs: Array,
     unknowns: Sequence[Any] = (),
     rng: np.random.Generator | None = None,
+    exact_inputs: bool = False,
 ) -> Array:
-    """The results in rows, for inputs in rows. With `rng`, inputs and operations are jittered."""
+    """The results in rows, for inputs in rows. With `rng`, each value is jittered."""
     lanes = inputs.shape[1]
     noise = None if rng is None else 1 + rng.integers(-2, 3, 1024 + lanes) * 2.0**-52
 
@@ -44,12 +45,15 @@ def in_floats(
 
     def apply(op: str, *args: Any) -> Any:
         if not args:
-            return jitter(np.float64(CONSTANTS.get(op) or unknowns[read_unknown(op)[0]]))
+            number = np.float64(CONSTANTS.get(op) or unknowns[read_unknown(op)[0]])
+            return number if exact_inputs else jitter(number)
         value = numeric(op)(*args)
         return value * 1.0 if op in _UNROUNDED else jitter(value)
 
     with np.errstate(all="ignore"):
-        found = program.run(results, list(map(jitter, inputs)), np.float64, apply)
+        found = program.run(
+            results, inputs if exact_inputs else map(jitter, inputs), np.float64, apply
+        )
     return np.array([np.broadcast_to(row, lanes) for row in found]).reshape(len(results), lanes)
 
 

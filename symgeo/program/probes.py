@@ -58,9 +58,12 @@ def probe_points(program: Program, symbols: Sequence[Any], unknowns: Sequence[An
     def centred(x: Array) -> Array:
         """A third of the points go close to where sums such as x − c vanish."""
         for row in rng.permutation([row for row in shifts if not whole[row]]).astype(int):
-            terms = run([term for pair in shifts[row] for term in pair], x).reshape(-1, 2, _POINTS)
-            own, other = terms[rng.integers(len(terms), size=_POINTS), :, np.arange(_POINTS)].T
-            centre = -x[row] * other / own
+            chosen = rng.integers(len(shifts[row]), size=_POINTS), np.arange(_POINTS)
+            trial = x.copy()
+            trial[row] = 0
+            start = run(shifts[row], trial)[chosen]
+            trial[row] = np.abs(start) * 1e20
+            centre = -start * trial[row] / (run(shifts[row], trial)[chosen] - start)
             near = 10 ** rng.uniform(-9, -1, _POINTS) * centre
             offset = np.where(np.abs(x[row]) < np.abs(centre), x[row], near)
             moved = (np.arange(_POINTS) % 3 == 0) & (np.abs(offset) > 1e-13 * np.abs(centre))
@@ -78,7 +81,7 @@ def probe_points(program: Program, symbols: Sequence[Any], unknowns: Sequence[An
             better = (wrong > 0) & (left <= wrong)
             x, wrong = np.where(better, trial, x), np.where(better, left, wrong)
         if program.output("zero"):
-            x = _settled(program, x, run)
+            x = _settled(program, x, run, rng)
         return x[:, faults(x) == 0]
 
 
@@ -107,41 +110,46 @@ def _balances(program: Program, unknowns: Sequence[Any]) -> Array:
     return np.unique(rules[:_MOST_RULES], axis=0) if rules else np.zeros(0)
 
 
-def _shifts(program: Program) -> dict[int, list[tuple[Operand, Operand]]]:
-    """For each input, the sums in which a multiple of it is one term: that term, and the other."""
-    linear = {row: {row} for row in range(program.input_size)}
-    plain = {CONSTANT, *linear}
-    found: dict[int, list[tuple[Operand, Operand]]] = {}
+def _shifts(program: Program) -> dict[int, list[Operand]]:
+    """For each input, the early sums that are linear in it."""
+    # Bit i says that a value depends on input i, and that it does so other than linearly.
+    uses = {CONSTANT: (0, 0)} | {row: (1 << row, 0) for row in range(program.input_size)}
+    found: dict[int, list[Operand]] = {}
     for index, (op, args) in enumerate(program.instructions, start=program.input_size):
-        if not all(arg in plain for _, arg in args):
-            continue
-        plain.add(index)
-        rows = [linear.get(arg, set()) for _, arg in args]
-        if op == "multiply":
-            linear[index] = rows[0] ^ rows[1]
-        elif op == "add":
-            plain.remove(index)
-            for own, pair in zip(rows, (args, args[::-1]), strict=True):
-                for row in sorted(own):
-                    found.setdefault(row, []).append((pair[0], pair[1]))
+        depends = curved = 0
+        for own, bent in (uses[arg] for _, arg in args):
+            curved |= bent | {"add": 0, "multiply": own & depends}.get(op, own)
+            depends |= own
+        uses[index] = depends, curved
+        first, second = (uses[arg][0] for _, arg in args) if op == "add" else (0, 0)
+        linear = (first ^ second) & ~curved
+        while linear and index < program.input_size + _MOST_RULES:
+            row = linear.bit_length() - 1
+            linear ^= 1 << row
+            found.setdefault(row, []).append((1.0, index))
     return found
 
 
-def _settled(program: Program, x: Array, run: Any) -> Array:
+def _settled(program: Program, x: Array, run: Any, rng: np.random.Generator) -> Array:
     """The points on which Newton's method solves the equations to rounding."""
     rows, count = program.input_rows["x"], len(program.output("zero"))
     results, done = program.output("zero") + program.output("normals"), []
+    # Some coordinates are all but held, so that they stay where they were put.
+    held = (rng.random((_POINTS, 1, len(rows))) < 0.5) & (rng.random((_POINTS, 1, 1)) < 0.6)
+    freedom = np.where(held & (count == 1), 1e-60, 1.0)
     for _ in range(_NEWTON_STEPS):
         found = run(results, x)
         values, normals = found[:count].T, found[count:].T.reshape(-1, count, len(rows))
         rounding = 4e-16 * np.einsum("lij,jl->li", np.abs(normals), np.abs(x[rows]))
         solved = (np.abs(values) <= rounding).all(axis=1) & normals.any(axis=2).all(axis=1)
         done.append(x[:, solved])
-        gram = normals @ normals.transpose(0, 2, 1)
+        moves = normals * freedom
+        gram = moves @ normals.transpose(0, 2, 1)
         gram += np.eye(count) * (1e-14 * gram + 1e-300)
         left = ~solved & np.isfinite(gram).all(axis=(1, 2)) & np.isfinite(values).all(axis=1)
         if not left.any():
             break
         x, weights = x[:, left], np.linalg.solve(gram[left], values[left, :, None])
-        x[rows] -= (weights * normals[left]).sum(axis=1).T
+        x[rows] -= (weights * moves[left]).sum(axis=1).T
+        freedom = freedom[left]
     return np.concatenate(done, axis=1)

@@ -65,7 +65,9 @@ class Raising:
         writable = sum(sizes) <= MAX_FORMULA and depth <= _MAX_DEPTH
         with contextlib.suppress(Abandoned):
             found = (source or self)._compact(budget)
-            return self.mended(found, self.trial.judge(found)[0]) if writable else found
+            return (
+                self.mended(found, self.trial.judge(found, strict=False)[0]) if writable else found
+            )
         if not writable:
             raise TooLargeError(
                 f"this formula is too large to write out: the limit is {MAX_FORMULA:,} operations, "
@@ -203,10 +205,21 @@ class Raising:
             return _unknown(self.unknowns[label], slots, args)
         if op == "where":
             return _piecewise(*args)
+        if op == "multiply":
+            return _product(*args)
         if op == "equal" and not isinstance(args[0], sp.Expr):
             return sp.Not(args[0])
         lazy = op in _UNEVALUATED and not all(arg.is_number for arg in args)
         return _SYMPY[op](*args, evaluate=False) if lazy else _SYMPY[op](*args)
+
+
+def _product(a: Any, b: Any) -> Any:
+    """SymPy would turn 3(x − c) into 3x − 3c, which rounds before it cancels."""
+    (first, one), (second, other) = a.as_coeff_Mul(), b.as_coeff_Mul()
+    number, rest = first * second, one * other
+    shifted = rest.is_Add and any(term.is_number for term in rest.args)
+    held = shifted and number.is_finite and number not in (0, 1, -1)
+    return sp.Mul(number, rest, evaluate=False) if held else number * rest
 
 
 def _piecewise(condition: Any, yes: Any, no: Any) -> Any:

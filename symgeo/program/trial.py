@@ -35,12 +35,12 @@ class Trial:
         return probe_points(self._program, self._symbols, self._unknowns)
 
     def _measure(
-        self, program: Program, results: Sequence[Operand], x: Array
+        self, program: Program, results: Sequence[Operand], x: Array, strict: bool = False
     ) -> tuple[Array, Array]:
         """Values at the points x, and how far rounding can move them."""
         rng = np.random.default_rng(0)
         values = in_floats(program, results, x, self._unknowns)
-        runs = in_floats(program, results, np.tile(x, _RUNS), self._unknowns, rng)
+        runs = in_floats(program, results, np.tile(x, _RUNS), self._unknowns, rng, strict)
         return values, np.abs(runs.reshape(len(values), _RUNS, -1) - values[:, None]).max(axis=1)
 
     @np.errstate(all="ignore")
@@ -56,17 +56,22 @@ class Trial:
             (np.fmax.reduce(low, initial=-np.inf) > np.fmin.reduce(high, initial=np.inf)).any()
         )
 
-    def judge(self, formulas: Sequence[Any]) -> tuple[list[bool], bool]:
-        """Whether each formula is as accurate as the program, and whether any is far more so."""
+    def judge(self, formulas: Sequence[Any], strict: bool = True) -> tuple[list[bool], bool]:
+        """Whether each formula is as accurate as the program, and whether any is far more so.
+
+        Unless `strict`, it may lose what the inputs' last bits do, as 3x − 3c does for 3(x − c).
+        """
 
         def rival(inputs: Inputs) -> Any:
             symbols = self._symbols
             return lower(formulas, dict(zip(symbols, inputs("x", len(symbols)), strict=True)))
 
-        return self.compare(rival)
+        return self.compare(rival, strict)
 
     @np.errstate(all="ignore")
-    def compare(self, derive: Callable[[Inputs], Any]) -> tuple[list[bool], bool]:
+    def compare(
+        self, derive: Callable[[Inputs], Any], strict: bool = True
+    ) -> tuple[list[bool], bool]:
         """As `judge`, for values that are derived from inputs in the program's order."""
         count = len(self._results)
         if not all(getattr(unknown, "is_number", False) is True for unknown in self._unknowns):
@@ -80,8 +85,9 @@ class Trial:
         pairs = list(zip(self._results, rival.results, strict=True))
         distinct = list(dict.fromkeys(pairs))
         results, rivals = zip(*distinct, strict=True)
-        plain, plain_error = self._measure(self._program, results, self._points)
-        found, own_error = self._measure(rival, rivals, self._points)
+        strict = strict and not self._program.output("zero")
+        plain, plain_error = self._measure(self._program, results, self._points, strict)
+        found, own_error = self._measure(rival, rivals, self._points, strict)
         known = np.isfinite(plain) & np.isfinite(plain_error)
         # Where the program has no value, a formula may have none, but not a wrong one.
         allowed = _SLACK * np.where(known, plain_error, own_error) + _TINY
