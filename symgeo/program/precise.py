@@ -48,7 +48,8 @@ def in_floats(
             number = np.float64(CONSTANTS.get(op) or unknowns[read_unknown(op)[0]])
             return number if exact_inputs else jitter(number)
         value = numeric(op)(*args)
-        return value * 1.0 if op in _UNROUNDED else jitter(value)
+        doubles = op == "multiply" and not np.ndim(args[0]) and abs(np.frexp(args[0])[0]) == 0.5
+        return value * 1.0 if doubles or op in _UNROUNDED else jitter(value)
 
     with np.errstate(all="ignore"):
         found = program.run(

@@ -147,7 +147,7 @@ def _short_formulas(model: Model, request: tuple[Any, ...]) -> Tensor | None:
         lowered = build(model, "quantity", ("expression", tuple(entries)), lambda _: None)
     except (Abandoned, SymgeoError):
         return None
-    worthwhile = lowered.operations < (2 if more_accurate else 0.8) * plain.operations
+    worthwhile = lowered.operations < (2 if more_accurate else 1) * plain.operations
     return tensor(entries).reshape(plain.shape) if worthwhile else None
 
 
