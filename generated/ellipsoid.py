@@ -23,27 +23,29 @@ def metric(points, a_1=1.0, a_2=0.8, a_3=0.5):
         a_3: A parameter.
 
     Returns:
-        Shape (..., 3, 3), in 27 operations for each point.
+        Shape (..., 3, 3), in 26 operations for each point.
     """
     points = np.asarray(points, dtype=np.float64)
     batch = points.shape[:-1]
     x, y, z = np.moveaxis(points, -1, 0)
-    t0 = x * (1.0 / a_1)**2
-    t1 = y * (1.0 / a_2)**2
-    t2 = z * (1.0 / a_3)**2
-    t3 = 1.0 / (t0**2 + t1**2 + t2**2)
-    t4 = t0 * t3
-    t5 = t1 * t4
-    t6 = t2 * t4
-    t7 = t1 * t3
-    t8 = t2 * t7
+    t0 = z * (1.0 / a_3)**2
+    t1 = t0**2
+    t2 = x * (1.0 / a_1)**2
+    t3 = t2**2
+    t4 = y * (1.0 / a_2)**2
+    t5 = t4**2
+    t6 = t3 + t5
+    t7 = 1.0 / (t1 + t6)
+    t8 = t4 * t2 * t7
+    t9 = t0 * t2 * t7
+    t10 = t0 * t4 * t7
     out = np.zeros((*batch, 3, 3))
-    out[..., 0, 0] = 1.0 - t0 * t4
-    out[..., 0, 1] = out[..., 1, 0] = -t5
-    out[..., 0, 2] = out[..., 2, 0] = -t6
-    out[..., 1, 1] = 1.0 - t1 * t7
-    out[..., 1, 2] = out[..., 2, 1] = -t8
-    out[..., 2, 2] = 1.0 - t2 * t3 * t2
+    out[..., 0, 0] = t7 * (t5 + t1)
+    out[..., 0, 1] = out[..., 1, 0] = -t8
+    out[..., 0, 2] = out[..., 2, 0] = -t9
+    out[..., 1, 1] = t7 * (t3 + t1)
+    out[..., 1, 2] = out[..., 2, 1] = -t10
+    out[..., 2, 2] = t6 * t7
     return out
 
 
@@ -57,27 +59,29 @@ def inverse_metric(points, a_1=1.0, a_2=0.8, a_3=0.5):
         a_3: A parameter.
 
     Returns:
-        Shape (..., 3, 3), in 27 operations for each point.
+        Shape (..., 3, 3), in 26 operations for each point.
     """
     points = np.asarray(points, dtype=np.float64)
     batch = points.shape[:-1]
     x, y, z = np.moveaxis(points, -1, 0)
-    t0 = x * (1.0 / a_1)**2
-    t1 = y * (1.0 / a_2)**2
-    t2 = z * (1.0 / a_3)**2
-    t3 = 1.0 / (t0**2 + t1**2 + t2**2)
-    t4 = t1 * t3
-    t5 = t0 * t4
-    t6 = t2 * t3
-    t7 = t0 * t6
-    t8 = t1 * t6
+    t0 = z * (1.0 / a_3)**2
+    t1 = t0**2
+    t2 = x * (1.0 / a_1)**2
+    t3 = t2**2
+    t4 = y * (1.0 / a_2)**2
+    t5 = t4**2
+    t6 = t3 + t5
+    t7 = 1.0 / (t1 + t6)
+    t8 = t4 * t2 * t7
+    t9 = t0 * t2 * t7
+    t10 = t0 * t4 * t7
     out = np.zeros((*batch, 3, 3))
-    out[..., 0, 0] = 1.0 - t0 * t3 * t0
-    out[..., 0, 1] = out[..., 1, 0] = -t5
-    out[..., 0, 2] = out[..., 2, 0] = -t7
-    out[..., 1, 1] = 1.0 - t1 * t4
-    out[..., 1, 2] = out[..., 2, 1] = -t8
-    out[..., 2, 2] = 1.0 - t2 * t6
+    out[..., 0, 0] = t7 * (t5 + t1)
+    out[..., 0, 1] = out[..., 1, 0] = -t8
+    out[..., 0, 2] = out[..., 2, 0] = -t9
+    out[..., 1, 1] = t7 * (t3 + t1)
+    out[..., 1, 2] = out[..., 2, 1] = -t10
+    out[..., 2, 2] = t6 * t7
     return out
 
 
@@ -111,78 +115,71 @@ def christoffel(points, a_1=1.0, a_2=0.8, a_3=0.5):
         a_3: A parameter.
 
     Returns:
-        Shape (..., 3, 3, 3), in 163 operations for each point.
+        Shape (..., 3, 3, 3), in 86 operations for each point.
     """
     points = np.asarray(points, dtype=np.float64)
     batch = points.shape[:-1]
     x, y, z = np.moveaxis(points, -1, 0)
-    inverse_a_3 = 1.0 / a_3
-    t0 = inverse_a_3**2
-    t1 = t0**2
-    inverse_a_2 = 1.0 / a_2
-    t2 = inverse_a_2**2
-    t3 = t2**2
-    square_y = y**2
-    square_z = z**2
-    t4 = square_y * square_z
-    t5 = (inverse_a_3 * t0)**2
-    inverse_a_1 = 1.0 / a_1
-    t6 = inverse_a_1**2
-    square_x = x**2
-    t7 = square_x * square_z
-    t8 = (inverse_a_2 * t2)**2
-    t9 = square_x * square_y
-    t10 = square_y**2 * t3**2
-    t11 = square_z**2 * t1**2
-    t12 = t10 + t11 + t6 * t9 * t8 + t6 * t7 * t5 + 2.0 * t3 * t4 * t1
-    t13 = t6**2
-    t14 = t13 * square_x
-    t15 = square_y * t3
-    t16 = 1.0 / (t14 + t15 + square_z * t1)
-    t17 = t16 * t16**2
-    t18 = t2 * square_z * t1
-    t19 = t6 * square_z * t1
-    t20 = t6 * square_y * t3
-    t21 = t14 * t2
-    t22 = t20 - (square_z * t5 - t21) + t19 + t18
-    t23 = y * square_x * t13 * t2 * t17 * t22
-    t24 = t15 * t0
-    t25 = t14 * t0
-    t26 = t20 - (square_y * t8 - t25) + t24 + t19
-    t27 = z * square_x * t13 * t0 * t17 * t26
-    t28 = (inverse_a_1 * t6)**2
-    t29 = square_x**2 * t13**2
-    t30 = t11 + t29 + t9 * t28 * t2 + t2 * t4 * t5 + 2.0 * t13 * t7 * t1
-    t31 = x * t6
-    t32 = t21 - square_x * t28 + t25 + t24 + t18
-    t33 = x * y * z * t6 * t2 * t0 * t17
-    t34 = t32 * t33
-    t35 = t10 + t29 + t7 * t28 * t0 + t8 * t4 * t0 + 2.0 * t13 * t9 * t3
-    t36 = x * square_y * t6 * t3 * t17 * t22
-    t37 = t26 * t33
-    t38 = z * square_y * t3 * t0 * t17 * t32
-    t39 = t22 * t33
-    t40 = x * square_z * t6 * t1 * t17 * t26
-    t41 = y * square_z * t2 * t1 * t17 * t32
+    t0 = (1.0 / a_3)**2
+    t1 = z * t0
+    t2 = t1**2
+    t3 = (1.0 / a_1)**2
+    t4 = x * t3
+    t5 = t4**2
+    t6 = (1.0 / a_2)**2
+    t7 = y * t6
+    t8 = t7**2
+    t9 = t5 + t8
+    t10 = 1.0 / (t2 + t9)
+    t11 = t10 * (t8 + t2)
+    t12 = t7 * t4 * t10
+    t13 = t1 * t4 * t10
+    t14 = t3 * t11 * t11 + t6 * t12 * t12 + t0 * t13 * t13
+    t15 = t4 * t10
+    t16 = t3 * t12
+    t17 = t10 * (t5 + t2)
+    t18 = t6 * t17
+    t19 = t1 * t7 * t10
+    t20 = t0 * t19
+    t21 = t11 * t16 + t12 * t18 - t13 * t20
+    t22 = t21 * t15
+    t23 = t3 * t13
+    t24 = t6 * t19
+    t25 = t9 * t10
+    t26 = t0 * t25
+    t27 = t11 * t23 - t12 * t24 + t13 * t26
+    t28 = t27 * t15
+    t29 = t12 * t16 + t17 * t18 + t19 * t20
+    t30 = t12 * t23 - t17 * t24 - t19 * t26
+    t31 = t30 * t15
+    t32 = t13 * t23 + t19 * t24 + t25 * t26
+    t33 = t7 * t10
+    t34 = t21 * t33
+    t35 = t27 * t33
+    t36 = t30 * t33
+    t37 = t1 * t10
+    t38 = t21 * t37
+    t39 = t27 * t37
+    t40 = t30 * t37
     out = np.zeros((*batch, 3, 3, 3))
-    out[..., 0, 0, 0] = x * t13 * t17 * t12
-    out[..., 0, 0, 1] = out[..., 0, 1, 0] = -t23
-    out[..., 0, 0, 2] = out[..., 0, 2, 0] = -t27
-    out[..., 0, 1, 1] = t2 * t31 * t17 * t30
-    out[..., 0, 1, 2] = out[..., 0, 2, 1] = -t34
-    out[..., 0, 2, 2] = t0 * t31 * t17 * t35
-    out[..., 1, 0, 0] = y * t6 * t2 * t17 * t12
-    out[..., 1, 0, 1] = out[..., 1, 1, 0] = -t36
-    out[..., 1, 0, 2] = out[..., 1, 2, 0] = -t37
-    out[..., 1, 1, 1] = y * t3 * t17 * t30
-    out[..., 1, 1, 2] = out[..., 1, 2, 1] = -t38
-    out[..., 1, 2, 2] = y * t2 * t0 * t17 * t35
-    out[..., 2, 0, 0] = z * t6 * t0 * t17 * t12
-    out[..., 2, 0, 1] = out[..., 2, 1, 0] = -t39
-    out[..., 2, 0, 2] = out[..., 2, 2, 0] = -t40
-    out[..., 2, 1, 1] = z * t2 * t0 * t17 * t30
-    out[..., 2, 1, 2] = out[..., 2, 2, 1] = -t41
-    out[..., 2, 2, 2] = z * t1 * t17 * t35
+    out[..., 0, 0, 0] = t14 * t15
+    out[..., 0, 0, 1] = out[..., 0, 1, 0] = -t22
+    out[..., 0, 0, 2] = out[..., 0, 2, 0] = -t28
+    out[..., 0, 1, 1] = t29 * t15
+    out[..., 0, 1, 2] = out[..., 0, 2, 1] = t31
+    out[..., 0, 2, 2] = t32 * t15
+    out[..., 1, 0, 0] = t14 * t33
+    out[..., 1, 0, 1] = out[..., 1, 1, 0] = -t34
+    out[..., 1, 0, 2] = out[..., 1, 2, 0] = -t35
+    out[..., 1, 1, 1] = t29 * t33
+    out[..., 1, 1, 2] = out[..., 1, 2, 1] = t36
+    out[..., 1, 2, 2] = t32 * t33
+    out[..., 2, 0, 0] = t14 * t37
+    out[..., 2, 0, 1] = out[..., 2, 1, 0] = -t38
+    out[..., 2, 0, 2] = out[..., 2, 2, 0] = -t39
+    out[..., 2, 1, 1] = t29 * t37
+    out[..., 2, 1, 2] = out[..., 2, 2, 1] = t40
+    out[..., 2, 2, 2] = t32 * t37
     return out
 
 
@@ -196,133 +193,59 @@ def riemann(points, a_1=1.0, a_2=0.8, a_3=0.5):
         a_3: A parameter.
 
     Returns:
-        Shape (..., 3, 3, 3, 3), in 273 operations for each point.
+        Shape (..., 3, 3, 3, 3), in 89 operations for each point.
     """
     points = np.asarray(points, dtype=np.float64)
     batch = points.shape[:-1]
     x, y, z = np.moveaxis(points, -1, 0)
-    t0 = (1.0 / a_1)**2
-    t1 = x * t0
-    t2 = (1.0 / a_2)**2
-    t3 = y * t2
-    t4 = (1.0 / a_3)**2
-    t5 = z * t4
-    t6 = 1.0 / (t1**2 + t3**2 + t5**2)
-    t7 = t0 * t6
-    t8 = t1 * t7
-    t9 = t1 * t6
-    t10 = t1 * t8
-    t11 = t8 - t9 * t10
-    t12 = t2 * t6
-    t13 = t1 * t12
-    t14 = t3 * t13
-    t15 = t9 * t14
-    t16 = t4 * t6
-    t17 = t1 * t16
-    t18 = t5 * t17
-    t19 = t9 * t18
-    t20 = t1 * t11 - t3 * t15 - t5 * t19
-    t21 = t11 - t9 * t20
-    t22 = t3 * t6
-    t23 = t13 - t22 * t14
-    t24 = t22 * t10
-    t25 = t22 * t18
-    t26 = t1 * t24 - t3 * t23 + t5 * t25
-    t27 = t23 + t22 * t26
-    t28 = t3 * t7
-    t29 = t1 * t28
-    t30 = t28 - t9 * t29
-    t31 = t3 * t12
-    t32 = t3 * t31
-    t33 = t9 * t32
-    t34 = t3 * t16
-    t35 = t5 * t34
-    t36 = t9 * t35
-    t37 = t1 * t30 - t3 * t33 - t5 * t36
-    t38 = t30 - t9 * t37
-    t39 = t31 - t22 * t32
-    t40 = t22 * t29
-    t41 = t22 * t35
-    t42 = t1 * t40 - t3 * t39 + t5 * t41
-    t43 = t39 + t22 * t42
-    t44 = t5 * t7
-    t45 = t1 * t44
-    t46 = t44 - t9 * t45
-    t47 = t5 * t12
-    t48 = t3 * t47
-    t49 = t9 * t48
-    t50 = t5 * t16
-    t51 = t5 * t50
-    t52 = t9 * t51
-    t53 = t1 * t46 - t3 * t49 - t5 * t52
-    t54 = t46 - t9 * t53
-    t55 = t47 - t22 * t48
-    t56 = t22 * t45
-    t57 = t22 * t51
-    t58 = t1 * t56 - t3 * t55 + t5 * t57
-    t59 = t55 + t22 * t58
-    t60 = t15 + t22 * t20
-    t61 = t24 - t9 * t26
-    t62 = t33 + t22 * t37
-    t63 = t40 - t9 * t42
-    t64 = t49 + t22 * t53
-    t65 = t56 - t9 * t58
-    t66 = t21 * t27 + t38 * t43 + t54 * t59 - (t60 * t61 + t62 * t63 + t64 * t65)
-    t67 = t5 * t6
-    t68 = t25 - t67 * t26
-    t69 = t41 - t67 * t42
-    t70 = t57 - t67 * t58
-    t71 = t19 + t67 * t20
-    t72 = t36 + t67 * t37
-    t73 = t52 + t67 * t53
-    t74 = t71 * t61 + t72 * t63 + t73 * t65 + (t21 * t68 + t38 * t69 + t54 * t70)
-    t75 = t71 * t27 + t72 * t43 + t73 * t59 + (t60 * t68 + t62 * t69 + t64 * t70)
-    t76 = t67 * t14
-    t77 = t67 * t10
-    t78 = t17 - t67 * t18
-    t79 = t1 * t77 + t3 * t76 - t5 * t78
-    t80 = t76 - t22 * t79
-    t81 = t67 * t32
-    t82 = t67 * t29
-    t83 = t34 - t67 * t35
-    t84 = t1 * t82 + t3 * t81 - t5 * t83
-    t85 = t81 - t22 * t84
-    t86 = t67 * t48
-    t87 = t67 * t45
-    t88 = t50 - t67 * t51
-    t89 = t1 * t87 + t3 * t86 - t5 * t88
-    t90 = t86 - t22 * t89
-    t91 = t77 - t9 * t79
-    t92 = t82 - t9 * t84
-    t93 = t87 - t9 * t89
-    t94 = t60 * t91 + t62 * t92 + t64 * t93 + (t21 * t80 + t38 * t85 + t54 * t90)
-    t95 = t78 + t67 * t79
-    t96 = t83 + t67 * t84
-    t97 = t88 + t67 * t89
-    t98 = t21 * t95 + t38 * t96 + t54 * t97 - (t71 * t91 + t72 * t92 + t73 * t93)
-    t99 = t71 * t80 + t72 * t85 + t73 * t90 + (t60 * t95 + t62 * t96 + t64 * t97)
-    t100 = t27 * t91 + t43 * t92 + t59 * t93 + (t61 * t80 + t63 * t85 + t65 * t90)
-    t101 = t68 * t91 + t69 * t92 + t70 * t93 + (t61 * t95 + t63 * t96 + t65 * t97)
-    t102 = t27 * t95 + t43 * t96 + t59 * t97 - (t68 * t80 + t69 * t85 + t70 * t90)
+    t0 = (1.0 / a_3)**2
+    t1 = z * t0
+    t2 = t1**2
+    t3 = (1.0 / a_1)**2
+    t4 = x * t3
+    t5 = t4**2
+    t6 = (1.0 / a_2)**2
+    t7 = y * t6
+    t8 = t7**2
+    t9 = t5 + t8
+    t10 = 1.0 / (t2 + t9)
+    t11 = t10 * (t8 + t2)
+    t12 = t7 * t4 * t10
+    t13 = t1 * t4 * t10
+    t14 = t3 * t11 * t11 + t6 * t12 * t12 + t0 * t13 * t13
+    t15 = t3 * t12
+    t16 = t10 * (t5 + t2)
+    t17 = t6 * t16
+    t18 = t1 * t7 * t10
+    t19 = t0 * t18
+    t20 = t12 * t15 + t16 * t17 + t18 * t19
+    t21 = t11 * t15 + t12 * t17 - t13 * t19
+    t22 = t10 * (t14 * t20 - t21**2)
+    t23 = t3 * t13
+    t24 = t6 * t18
+    t25 = t9 * t10
+    t26 = t0 * t25
+    t27 = t12 * t23 - t16 * t24 - t18 * t26
+    t28 = t11 * t23 - t12 * t24 + t13 * t26
+    t29 = t10 * (t14 * t27 - t21 * t28)
+    t30 = t10 * (t21 * t27 - t20 * t28)
+    t31 = t13 * t23 + t18 * t24 + t25 * t26
+    t32 = t10 * (t14 * t31 - t28**2)
+    t33 = t10 * (t21 * t31 - t28 * t27)
+    t34 = t10 * (t20 * t31 - t27**2)
     out = np.zeros((*batch, 3, 3, 3, 3))
-    out[..., 0, 1, 0, 1] = out[..., 1, 0, 1, 0] = t66
-    out[..., 0, 1, 0, 2] = out[..., 1, 0, 2, 0] = -t74
-    out[..., 0, 1, 1, 0] = out[..., 1, 0, 0, 1] = -t66
-    out[..., 0, 1, 1, 2] = out[..., 1, 0, 2, 1] = t75
-    out[..., 0, 1, 2, 0] = out[..., 1, 0, 0, 2] = t74
-    out[..., 0, 1, 2, 1] = out[..., 1, 0, 1, 2] = -t75
-    out[..., 0, 2, 0, 1] = out[..., 2, 0, 1, 0] = -t94
-    out[..., 0, 2, 0, 2] = out[..., 2, 0, 2, 0] = t98
-    out[..., 0, 2, 1, 0] = out[..., 2, 0, 0, 1] = t94
-    out[..., 0, 2, 1, 2] = out[..., 2, 0, 2, 1] = -t99
-    out[..., 0, 2, 2, 0] = out[..., 2, 0, 0, 2] = -t98
-    out[..., 0, 2, 2, 1] = out[..., 2, 0, 1, 2] = t99
-    out[..., 1, 2, 0, 1] = out[..., 2, 1, 1, 0] = t100
-    out[..., 1, 2, 0, 2] = out[..., 2, 1, 2, 0] = -t101
-    out[..., 1, 2, 1, 0] = out[..., 2, 1, 0, 1] = -t100
-    out[..., 1, 2, 1, 2] = out[..., 2, 1, 2, 1] = t102
-    out[..., 1, 2, 2, 0] = out[..., 2, 1, 0, 2] = t101
-    out[..., 1, 2, 2, 1] = out[..., 2, 1, 1, 2] = -t102
+    out[..., 0, 1, 0, 1] = out[..., 1, 0, 1, 0] = t22
+    out[..., 0, 1, 0, 2] = out[..., 0, 2, 0, 1] = out[..., 1, 0, 2, 0] = out[..., 2, 0, 1, 0] = t29
+    out[..., 0, 1, 1, 0] = out[..., 1, 0, 0, 1] = -t22
+    out[..., 0, 1, 1, 2] = out[..., 1, 0, 2, 1] = out[..., 1, 2, 0, 1] = out[..., 2, 1, 1, 0] = -t30
+    out[..., 0, 1, 2, 0] = out[..., 0, 2, 1, 0] = out[..., 1, 0, 0, 2] = out[..., 2, 0, 0, 1] = -t29
+    out[..., 0, 1, 2, 1] = out[..., 1, 0, 1, 2] = out[..., 1, 2, 1, 0] = out[..., 2, 1, 0, 1] = t30
+    out[..., 0, 2, 0, 2] = out[..., 2, 0, 2, 0] = t32
+    out[..., 0, 2, 1, 2] = out[..., 1, 2, 0, 2] = out[..., 2, 0, 2, 1] = out[..., 2, 1, 2, 0] = -t33
+    out[..., 0, 2, 2, 0] = out[..., 2, 0, 0, 2] = -t32
+    out[..., 0, 2, 2, 1] = out[..., 1, 2, 2, 0] = out[..., 2, 0, 1, 2] = out[..., 2, 1, 0, 2] = t33
+    out[..., 1, 2, 1, 2] = out[..., 2, 1, 2, 1] = t34
+    out[..., 1, 2, 2, 1] = out[..., 2, 1, 1, 2] = -t34
     return out
 
 
@@ -336,61 +259,53 @@ def ricci(points, a_1=1.0, a_2=0.8, a_3=0.5):
         a_3: A parameter.
 
     Returns:
-        Shape (..., 3, 3), in 147 operations for each point.
+        Shape (..., 3, 3), in 92 operations for each point.
     """
     points = np.asarray(points, dtype=np.float64)
     batch = points.shape[:-1]
     x, y, z = np.moveaxis(points, -1, 0)
     t0 = (1.0 / a_3)**2
-    t1 = (1.0 / a_1)**2
-    t2 = (1.0 / a_2)**2
-    t3 = x * t1
-    t4 = y * t2
-    t5 = z * t0
-    t6 = 1.0 / (t3**2 + t4**2 + t5**2)
-    t7 = t6 * (t1 * t3 * t3 + t2 * t4 * t4 + t0 * t5 * t5)
-    t8 = t1 + t2 + t0 - t7
-    t9 = t3 * t6
-    t10 = t1 * (t3 * t9 - 1.0)
-    t11 = t4 * t6
-    t12 = t3 * t11 * t2
-    t13 = t5 * t6
-    t14 = t3 * t13 * t0
-    t15 = t6 * (t3 * t10 + t4 * t12 + t5 * t14)
-    t16 = t6 * (t10 - t3 * t15)
-    t17 = t1 * t16
-    t18 = t3 * t17 + t6 * (t12 - t4 * t15) * t2 * t4 + t6 * (t14 - t5 * t15) * t0 * t5
-    t19 = t4 * t9 * t1
-    t20 = t2 * (t4 * t11 - 1.0)
-    t21 = t4 * t13 * t0
-    t22 = t6 * (t3 * t19 + t4 * t20 + t5 * t21)
-    t23 = t6 * (t19 - t3 * t22)
-    t24 = t1 * t23
-    t25 = t6 * (t20 - t4 * t22)
-    t26 = t2 * t25
-    t27 = t3 * t24 + t4 * t26 + t6 * (t21 - t5 * t22) * t0 * t5
-    t28 = t6 * t27
-    t29 = t8 * t23 - (t24 - t3 * t28)
-    t30 = t5 * t9 * t1
-    t31 = t5 * t11 * t2
-    t32 = t0 * (t5 * t13 - 1.0)
-    t33 = t6 * (t3 * t30 + t4 * t31 + t5 * t32)
-    t34 = t6 * (t30 - t3 * t33)
-    t35 = t1 * t34
-    t36 = t6 * (t31 - t4 * t33)
-    t37 = t2 * t36
-    t38 = t6 * (t32 - t5 * t33)
-    t39 = t0 * t38
-    t40 = t6 * (t3 * t35 + t4 * t37 + t5 * t39)
-    t41 = t8 * t34 - (t35 - t3 * t40)
-    t42 = t8 * t36 - (t37 - t4 * t40)
+    t1 = z * t0
+    t2 = t1**2
+    t3 = (1.0 / a_1)**2
+    t4 = x * t3
+    t5 = t4**2
+    t6 = (1.0 / a_2)**2
+    t7 = y * t6
+    t8 = t7**2
+    t9 = t5 + t8
+    t10 = 1.0 / (t2 + t9)
+    t11 = t10 * (t8 + t2)
+    t12 = t7 * t4 * t10
+    t13 = t1 * t4 * t10
+    t14 = t3 * t11 * t11 + t6 * t12 * t12 + t0 * t13 * t13
+    t15 = t3 * t12
+    t16 = t10 * (t5 + t2)
+    t17 = t6 * t16
+    t18 = t1 * t7 * t10
+    t19 = t0 * t18
+    t20 = t12 * t15 + t16 * t17 + t18 * t19
+    t21 = t11 * t15 + t12 * t17 - t13 * t19
+    t22 = t10 * (t14 * t20 - t21**2)
+    t23 = t3 * t13
+    t24 = t6 * t18
+    t25 = t9 * t10
+    t26 = t0 * t25
+    t27 = t13 * t23 + t18 * t24 + t25 * t26
+    t28 = t11 * t23 - t12 * t24 + t13 * t26
+    t29 = t10 * (t14 * t27 - t28**2)
+    t30 = t12 * t23 - t16 * t24 - t18 * t26
+    t31 = t10 * (t21 * t27 - t28 * t30)
+    t32 = t10 * (t21 * t30 - t20 * t28)
+    t33 = t10 * (t20 * t27 - t30**2)
+    t34 = t10 * (t14 * t30 - t21 * t28)
     out = np.zeros((*batch, 3, 3))
-    out[..., 0, 0] = t17 - t6 * t18 * t3 - t8 * t16
-    out[..., 0, 1] = out[..., 1, 0] = -t29
-    out[..., 0, 2] = out[..., 2, 0] = -t41
-    out[..., 1, 1] = t26 - t4 * t28 - t8 * t25
-    out[..., 1, 2] = out[..., 2, 1] = -t42
-    out[..., 2, 2] = t39 - t5 * t40 - t8 * t38
+    out[..., 0, 0] = t22 + t29
+    out[..., 0, 1] = out[..., 1, 0] = -t31
+    out[..., 0, 2] = out[..., 2, 0] = t32
+    out[..., 1, 1] = t22 + t33
+    out[..., 1, 2] = out[..., 2, 1] = t34
+    out[..., 2, 2] = t29 + t33
     return out
 
 
@@ -428,27 +343,29 @@ def projection(points, a_1=1.0, a_2=0.8, a_3=0.5):
         a_3: A parameter.
 
     Returns:
-        Shape (..., 3, 3), in 27 operations for each point.
+        Shape (..., 3, 3), in 26 operations for each point.
     """
     points = np.asarray(points, dtype=np.float64)
     batch = points.shape[:-1]
     x, y, z = np.moveaxis(points, -1, 0)
-    t0 = x * (1.0 / a_1)**2
-    t1 = y * (1.0 / a_2)**2
-    t2 = z * (1.0 / a_3)**2
-    t3 = 1.0 / (t0**2 + t1**2 + t2**2)
-    t4 = t0 * t3
-    t5 = t1 * t4
-    t6 = t2 * t4
-    t7 = t1 * t3
-    t8 = t2 * t7
+    t0 = z * (1.0 / a_3)**2
+    t1 = t0**2
+    t2 = x * (1.0 / a_1)**2
+    t3 = t2**2
+    t4 = y * (1.0 / a_2)**2
+    t5 = t4**2
+    t6 = t3 + t5
+    t7 = 1.0 / (t1 + t6)
+    t8 = t4 * t2 * t7
+    t9 = t0 * t2 * t7
+    t10 = t0 * t4 * t7
     out = np.zeros((*batch, 3, 3))
-    out[..., 0, 0] = 1.0 - t0 * t4
-    out[..., 0, 1] = out[..., 1, 0] = -t5
-    out[..., 0, 2] = out[..., 2, 0] = -t6
-    out[..., 1, 1] = 1.0 - t1 * t7
-    out[..., 1, 2] = out[..., 2, 1] = -t8
-    out[..., 2, 2] = 1.0 - t2 * t3 * t2
+    out[..., 0, 0] = t7 * (t5 + t1)
+    out[..., 0, 1] = out[..., 1, 0] = -t8
+    out[..., 0, 2] = out[..., 2, 0] = -t9
+    out[..., 1, 1] = t7 * (t3 + t1)
+    out[..., 1, 2] = out[..., 2, 1] = -t10
+    out[..., 2, 2] = t6 * t7
     return out
 
 
@@ -462,24 +379,28 @@ def laplace_beltrami_drift(points, a_1=1.0, a_2=0.8, a_3=0.5):
         a_3: A parameter.
 
     Returns:
-        Shape (..., 3), in 31 operations for each point.
+        Shape (..., 3), in 29 operations for each point.
     """
     points = np.asarray(points, dtype=np.float64)
     batch = points.shape[:-1]
     x, y, z = np.moveaxis(points, -1, 0)
     t0 = (1.0 / a_1)**2
     t1 = x * t0
-    t2 = (1.0 / a_2)**2
-    t3 = y * t2
-    t4 = (1.0 / a_3)**2
-    t5 = z * t4
-    t6 = 1.0 / (t1**2 + t3**2 + t5**2)
-    t7 = t6 * (t0 * t1 * t1 + t2 * t3 * t3 + t4 * t5 * t5)
-    t8 = t6 * (t0 + t2 + t4 - t7)
+    t2 = (1.0 / a_3)**2
+    t3 = z * t2
+    t4 = t3**2
+    t5 = t1**2
+    t6 = (1.0 / a_2)**2
+    t7 = y * t6
+    t8 = t7**2
+    t9 = t5 + t8
+    t10 = 1.0 / (t4 + t9)
+    t11 = t10 * (t8 + t4) * t0 + t10 * (t5 + t4) * t6 + t9 * t10 * t2
+    t12 = t10 * t11
     out = np.zeros((*batch, 3))
-    out[..., 0] = -0.5 * t1 * t8
-    out[..., 1] = -0.5 * t3 * t8
-    out[..., 2] = -0.5 * t5 * t8
+    out[..., 0] = -0.5 * t1 * t12
+    out[..., 1] = -0.5 * t7 * t12
+    out[..., 2] = -0.5 * t3 * t12
     return out
 
 
