@@ -7,6 +7,7 @@ from typing import Any
 from symgeo.geometry.dynamics import Dynamics
 from symgeo.program.functions import call, log
 from symgeo.program.graph import Tensor, tensor
+from symgeo.program.linalg import dot
 from symgeo.program.program import Inputs
 from symgeo.recipes.registry import Outputs, recipe
 
@@ -52,9 +53,39 @@ def balance(process: Dynamics, inputs: Inputs, angles: tuple[tuple[int, float], 
     }
 
 
+def _log_slope(process: Dynamics, x: Tensor) -> Tensor:
+    """Where no probability flows, the log density has the differential 2D/speed."""
+    return process.geometry.lower_index(x, process.drift(x, 0.0)) * (2 / process.speed)
+
+
 @recipe
-def line_slope(process: Dynamics, inputs: Inputs) -> Outputs:
-    """On a line no probability flows, so the log density has the slope 2D/speed."""
-    x = inputs("x", 1)
-    slope = process.geometry.lower_index(x, process.drift(x, 0.0))[0] * (2 / process.speed)
-    return {"slope": slope, "ratio": process.volume_ratio(x)}
+def log_slope(process: Dynamics, inputs: Inputs) -> Outputs:
+    return {"slope": _log_slope(process, inputs("x", process.geometry.size))}
+
+
+@recipe
+def log_bend(process: Dynamics, inputs: Inputs) -> Outputs:
+    """The derivatives of that covector, which are symmetric if it is a differential."""
+    x = inputs("x", process.geometry.size)
+    return {"value": process.geometry.along(lambda z: _log_slope(process, z), x)}
+
+
+@recipe
+def ray_integral(process: Dynamics, inputs: Inputs) -> Outputs:
+    """One more term of its integral along the straight line from `centre` to x."""
+    centre = inputs("centre", process.geometry.size)
+    chord = inputs("x", process.geometry.size) - centre
+    slope = _log_slope(process, centre + chord * inputs("share"))
+    return {"total": inputs("total") + dot(slope, chord) * inputs("weight")}
+
+
+@recipe
+def pull(process: Dynamics, inputs: Inputs) -> Outputs:
+    """The drift as a white vector, and its derivative along the white vector w."""
+    geometry = process.geometry
+    x, w = inputs("x", geometry.size), inputs("w", geometry.components)
+
+    def white(z: Tensor) -> Tensor:
+        return geometry.whiten(z, process.drift(z, 0.0))
+
+    return {"white": white(x), "slope": geometry.along(white, x, [geometry.unwhiten(x, w)])[0]}

@@ -39,6 +39,7 @@ class LogDensity:
         middle = (values[bases].max(axis=1) + values[bases].min(axis=1))[:, None] / 2
         at_nodes = kernels("generators", self._angles)(x=nodes).values[bases]
         self.covered = (np.abs(at_nodes - middle) < reach).all(axis=0)
+        self.rim = (np.abs(at_nodes - middle) > 0.9 * reach).any(axis=0)
         self._x = np.hstack(
             [cloud, nodes[:, self.covered][:, :: max(self.covered.sum() // 511, 1)]]
         )

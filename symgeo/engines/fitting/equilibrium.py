@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from symgeo.backends.job import Array
-from symgeo.engines.pacing import default_step
+from symgeo.engines.pacing import default_step, local_rate
 from symgeo.engines.simulate import run_paths
 from symgeo.engines.stepping import Stepper
 from symgeo.errors import SymgeoError
@@ -24,6 +24,7 @@ class Equilibrium(NamedTuple):
     x: Array
     memory: float  # a time after which little of the start is remembered
     step: float
+    settled: bool  # whether the law has stopped changing, if only within each well
     mixed: bool
 
 
@@ -34,19 +35,33 @@ def no_stationary_law(cause: str) -> SymgeoError:
     )
 
 
+def require_steady(kernels: Kernels) -> None:
+    model = kernels.model
+    if model.time in free_symbols((model.drift, model.potential)):
+        raise no_stationary_law("the drift depends on time")
+
+
 def advance(
     kernels: Kernels, x: Array, duration: float, step: float, rng: np.random.Generator
 ) -> Array:
     grid = np.linspace(0, duration, int(np.ceil(duration / step)) + 1)
-    stepper = Stepper(kernels, "geodesic", most_stiffness=0.16)
+    stepper = Stepper(kernels, "geodesic")
     points, exited = run_paths(stepper, x, grid, np.array([len(grid) - 1]), rng)
     if exited.any():
         raise no_stationary_law("paths leave the domain, or run off to infinity")
     return kernels.wrap(points[..., 0])
 
 
-def _has_mixed(kernels: Kernels, before: Array, after: Array) -> bool:
-    """Whether each coordinate has the same law at both times, and no memory of any other."""
+def require_survival(kernels: Kernels, x: Array, rng: np.random.Generator) -> None:
+    """Refuse a density from whose draws x paths soon reach an edge, for they stop there."""
+    squares = kernels("short_log")(x=x, y=np.roll(x, 1, axis=1)).squared
+    duration = float(np.nanquantile(squares, 0.25)) / kernels.speed
+    step = default_step(Stepper(kernels, "geodesic"), x, 0.0, duration)
+    advance(kernels, x, min(duration, 64 * step), step, rng)
+
+
+def _compare(kernels: Kernels, before: Array, after: Array) -> tuple[bool, bool]:
+    """Whether each coordinate has the same law at both times, and no memory of any other too."""
     indices, periods, _ = kernels.periods
     ranks = []
     for x in (before, after):
@@ -56,25 +71,35 @@ def _has_mixed(kernels: Kernels, before: Array, after: Array) -> bool:
     moving = np.ptp(ranks[1], axis=1) > 1e-13 * np.abs(ranks[1]).max(axis=1)
     old, new = (rows[moving] for rows in ranks)
     if not moving.any() or scipy.stats.ks_2samp(old, new, axis=1, method="asymp")[0].max() > 0.11:
-        return False
-    old, new = (scipy.stats.rankdata(rows, axis=1) / _LANES - 0.5 for rows in (old, new))
-    return bool(np.abs(12 * old @ new.T / _LANES).max() < 0.17)
+        return False, False
+    old, new = (scipy.stats.rankdata(rows, axis=1) / rows.shape[1] - 0.5 for rows in (old, new))
+    return True, bool(np.abs(12 * old @ new.T / old.shape[1]).max() < 0.17)
 
 
-def equilibrate(kernels: Kernels, starts: Array, rng: np.random.Generator) -> Equilibrium:
-    """Double the time until the paths have mixed, or until that costs too much."""
-    model = kernels.model
-    if model.time in free_symbols((model.drift, model.potential)):
-        raise no_stationary_law("the drift depends on time")
-    x = starts[:, rng.integers(starts.shape[1], size=_LANES)]
+def equilibrate(
+    kernels: Kernels, near: Array, wells: Array, rng: np.random.Generator
+) -> Equilibrium:
+    """Double the time until the paths have mixed, or until that costs too much.
+
+    Paths start in every well, so that they cannot seem mixed for having stayed in one.
+    """
+    x, settled = near[:, rng.integers(near.shape[1], size=_LANES)], False
+    if wells.size:
+        count = max(_LANES * 3 // 4, 32 * wells.shape[1])
+        x = np.hstack([x[:, : _LANES // 4], wells[:, np.arange(count) % wells.shape[1]]])
     stepper = Stepper(kernels, "geodesic")
-    duration = min(4 * default_step(stepper, x, 0.0, 1.0), 1 / kernels.speed)
+    rate = np.nanmedian(
+        local_rate(kernels, x, 0.0, rng.standard_normal((kernels.noise_size, x.shape[1])))
+    )
+    duration = 0.5 / rate if rate > 0 else 1 / kernels.speed
+    before = None
     for _ in range(_DOUBLINGS):
         step = min(default_step(stepper, x, 0.0, duration), duration / 2)
-        if duration > _MOST_STEPS * step:
+        if duration > _MOST_STEPS * step and before is not None:
             break
         before, x = x, advance(kernels, x, duration, step, rng)
-        if _has_mixed(kernels, before, x):
-            return Equilibrium(x, duration, step, True)
+        settled, mixed = _compare(kernels, before, x)
+        if mixed:
+            return Equilibrium(x, duration, step, True, True)
         duration *= 2
-    return Equilibrium(x, duration, step, False)
+    return Equilibrium(x, duration, step, settled, False)

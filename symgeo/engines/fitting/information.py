@@ -10,8 +10,9 @@ import numpy as np
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers, generator
 from symgeo.engines.fitting.ascent import unit_scales
-from symgeo.engines.fitting.equilibrium import Equilibrium, advance, equilibrate
+from symgeo.engines.fitting.equilibrium import Equilibrium, advance
 from symgeo.engines.fitting.parameters import Free, read_free
+from symgeo.engines.fitting.quadrature import RULES
 from symgeo.engines.fitting.stationary import StationaryLaw
 from symgeo.errors import AccuracyWarning, SymgeoError
 from symgeo.kernels.interface import kernels_of
@@ -75,12 +76,18 @@ def _mean_information(free: Free, rng: np.random.Generator) -> tuple[Array, floa
         # Then no law is needed: (79) holds on any group, compact or not.
         slopes = _slopes(free, kernels.samples[:, :1])[..., 0]
         return slopes @ slopes.T, 0.0
-    cloud = equilibrate(kernels, kernels.samples, rng)
-    if cloud.mixed:
-        return _along_paths(free, cloud, rng)
-    law = StationaryLaw(kernels, cloud, rng)
+    law = StationaryLaw(kernels, kernels.samples, rng, paths_will_do=True)
+    if law.cloud and law.cloud.mixed:
+        return _along_paths(free, law.cloud, rng)
     slopes = _slopes(free, law.nodes)
-    return np.einsum("akl,bkl,l->ab", slopes, slopes, law.shares), law.error
+    # Far out, where there is no mass, the slopes may overflow.
+    terms = np.einsum(
+        "akl,bkl->lab", *[np.where(law.shares > 0, slopes, 0) * np.sqrt(law.shares)] * 2
+    )
+    rules = np.array([RULES * terms[law.rules == rule].sum(axis=0) for rule in range(RULES)])
+    scales = unit_scales(rules.mean(axis=0))
+    error = (rules.std(axis=0, ddof=1) * np.outer(scales, scales)).max() / np.sqrt(RULES)
+    return rules.mean(axis=0), float(max(error, law.error))
 
 
 def _along_paths(free: Free, cloud: Equilibrium, rng: np.random.Generator) -> tuple[Array, float]:

@@ -177,6 +177,8 @@ def _hessian(
     scales, p = unit_scales(guess), len(theta)
     sizes, turn = np.linalg.eigh(guess * np.outer(scales, scales))
     axes = scales[:, None] * (turn / np.sqrt(np.abs(sizes) + 1e-10)) @ turn.T
+    # At the edge of a positive parameter's range, the stencil stands just inside it.
+    theta = np.where(free.positive, np.maximum(theta, 0.2 * np.abs(axes).max(axis=1)), theta)
     longest = np.min((theta / np.abs(axes).max(axis=1))[free.positive] / 2, initial=np.inf)
 
     def second_differences(moves: Array, effort: float, least: float) -> Sums:

@@ -2,30 +2,61 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy
 
 from symgeo.backends.job import Array
 from symgeo.engines.fitting.observations import Pairs
 from symgeo.engines.fitting.transition import split_densities
+from symgeo.engines.fitting.wells import nearest_well
 from symgeo.engines.pacing import local_rate
 from symgeo.kernels.interface import Kernels
 
 # Independent rules, whose spread is the error. Node i belongs to rule i % RULES.
 RULES = 8
-_NODES, _CENTRES = 2**15, 128
-_FREEDOM = 3
+_NODES, _CENTRES, _CLOUD = 2**15, 128, 4096
+# Wider copies of the whole cloud find heavy tails, and the widest shows if the mass is infinite.
+_WIDER = (8.0, 64.0, 4096.0)
 
 
-def quadrature(kernels: Kernels, cloud: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Importance sampling of the declared volume: nodes, and the logs of their weights."""
+class Rule(NamedTuple):
+    nodes: Array
+    log_weights: Array  # for the declared volume
+    far: Array  # whether a node is among the furthest out
+
+
+def quadrature(
+    kernels: Kernels, cloud: Array, wells: Array, rng: np.random.Generator, effort: int = 1
+) -> Rule:
+    """Importance sampling from a mixture that has a part for each well."""
     plain, images = kernels.brownian(), kernels.orbit(cloud)
+    labels = nearest_well(plain, wells, cloud) + np.arange(len(images))[:, None] * (
+        wells.shape[1] + 1
+    )
     cloud = np.concatenate(images, axis=1)
     draw = _in_coordinates if kernels.size == kernels.dim else _round_centres
-    x, log_weights = draw(plain, cloud, rng)
+    x, log_weights, far = draw(plain, cloud, labels.ravel(), effort * _NODES, rng)
     valid = plain.is_valid(plain.wrap(x)) & np.isfinite(log_weights)
-    log_weights = log_weights - np.log(len(images) * len(log_weights))
-    return np.where(valid, plain.wrap(x), cloud[:, :1]), np.where(valid, log_weights, -np.inf)
+    log_weights = np.where(valid, log_weights - np.log(len(images) * len(log_weights)), -np.inf)
+    return Rule(np.where(valid, plain.wrap(x), cloud[:, :1]), log_weights, far)
+
+
+def resampled(
+    kernels: Kernels, nodes: Array, log_shares: Array, wells: Array, rng: np.random.Generator
+) -> Array:
+    """A cloud that follows the weighted nodes within each well, and leaves no well out."""
+    labels, cloud = nearest_well(kernels.brownian(), wells, nodes), []
+    roots = np.sqrt(np.bincount(labels, np.exp(log_shares)))
+    for label in np.flatnonzero(roots > 1e-7):
+        own = np.flatnonzero(labels == label)
+        # Capping the greatest weights keeps a poor rule from collapsing onto a few nodes.
+        finite = np.sort(log_shares[own][np.isfinite(log_shares[own])])
+        chances = np.exp(np.minimum(log_shares[own] - finite[-10 * kernels.dim :][0], 0))
+        count = int(max(_CLOUD * roots[label] / roots.sum(), 32 * kernels.dim))
+        cloud.append(nodes[:, rng.choice(own, count, p=chances / chances.sum())])
+    return np.hstack(cloud)
 
 
 def _uniform(size: int, count: int, rng: np.random.Generator) -> Array:
@@ -33,31 +64,76 @@ def _uniform(size: int, count: int, rng: np.random.Generator) -> Array:
     return np.stack(rules, axis=1).reshape(count, size).T + 2.0**-31
 
 
+class _Part:
+    """Student's t along the axes of some points. An angle that they spread over is uniform."""
+
+    def __init__(self, kernels: Kernels, points: Array, widen: float = 1.0) -> None:
+        self._kernels, (indices, periods, _) = kernels, kernels.periods
+        waves = np.exp(2j * np.pi * points[indices] / periods).mean(axis=1, keepdims=True)
+        self._centre = np.median(points, axis=1, keepdims=True)
+        self._centre[indices] = np.angle(waves) * periods / (2 * np.pi)
+        spread = (np.abs(waves[:, 0]) < 0.8) | (widen > 1)
+        self._even, self._periods = np.array(indices, dtype=int)[spread], periods[spread]
+        self._others = np.delete(np.arange(len(points)), self._even)
+        away = (kernels.unwrap(points, self._centre) - self._centre)[self._others]
+        self._root = np.zeros((0, 0))
+        if len(away):
+            core = np.clip(away, *np.quantile(away, [0.01, 0.99], 1)[..., None])
+            self._centre[self._others] += core.mean(axis=1, keepdims=True)
+            covariance = np.atleast_2d(np.cov(core))
+            covariance += np.diag(1e-10 * np.diag(covariance) + 1e-300)
+            self._root = widen * np.linalg.cholesky(covariance)
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Points, and whether each is within half a period of the centre. Others do not count."""
+        x = _uniform(len(self._centre), count, rng)
+        x[self._even] = self._periods * (x[self._even] - 0.5)
+        # The quantiles of t with four degrees of freedom have a closed form.
+        root = np.sqrt(4 * x[self._others] * (1 - x[self._others]))
+        sizes = 2 * np.sqrt(np.maximum(np.cos(np.arccos(root) / 3) / root - 1, 0))
+        x[self._others] = self._root @ (np.sign(x[self._others] - 0.5) * sizes)
+        indices, periods, _ = self._kernels.periods
+        return x + self._centre, np.asarray((np.abs(x[indices]) <= periods / 2).all(axis=0))
+
+    def log_density(self, x: Array) -> Array:
+        away = (self._kernels.unwrap(x, self._centre) - self._centre)[self._others]
+        z = np.linalg.inv(self._root) @ away
+        volume = np.log(np.diag(self._root)).sum() + np.log(self._periods).sum()
+        return (np.log(3 / 8) - 2.5 * np.log1p(z**2 / 4)).sum(axis=0) - volume
+
+
 def _in_coordinates(
-    kernels: Kernels, cloud: Array, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Uniform in the angles, and Student's t along the cloud's axes in the other coordinates."""
-    indices, periods, lows = kernels.periods
-    x = _uniform(kernels.size, _NODES, rng)
-    x[indices] = lows + periods * x[indices]
-    log_weights = np.full(_NODES, np.log(periods).sum())
-    others = np.delete(np.arange(kernels.size), indices)
-    if others.size:
-        core = np.clip(cloud[others], *np.quantile(cloud[others], [0.01, 0.99], 1)[..., None])
-        root, student = np.linalg.cholesky(np.atleast_2d(np.cov(core))), scipy.stats.t(_FREEDOM)
-        z = student.ppf(x[others])
-        x[others] = core.mean(axis=1, keepdims=True) + root @ z
-        log_weights += np.log(np.diag(root)).sum() - student.logpdf(z).sum(axis=0)
-    return x, log_weights + np.log(kernels("quantity", "volume_element")(x=x).value)
+    kernels: Kernels, cloud: Array, labels: Array, nodes: int, rng: np.random.Generator
+) -> tuple[Array, Array, Array]:
+    sizes = np.bincount(labels)
+    own = np.flatnonzero(sizes > 2 * kernels.dim + 4) if labels.any() else np.zeros(0, dtype=int)
+    parts = [_Part(kernels, cloud[:, labels == label]) for label in own]
+    parts += [_Part(kernels, cloud, widen) for widen in (1.0, *_WIDER)]
+    shares = [*sizes[own] / len(labels), 0.25 if own.size else 1, *[1 / 32] * len(_WIDER)]
+    counts = 2 ** np.round(np.log2(np.maximum(nodes * np.array(shares), 256))).astype(int)
+    drawn = [part.draw(count, rng) for part, count in zip(parts, counts, strict=True)]
+    x, counted = (np.hstack(each) for each in zip(*drawn, strict=True))
+    density = np.full(x.shape[1], -np.inf)
+    for part, count in zip(parts, counts, strict=True):
+        density = np.logaddexp(density, part.log_density(x) + np.log(count / counts.sum()))
+    volume = np.log(kernels("quantity", "volume_element")(x=kernels.wrap(x)).value)
+    far = parts[-1].log_density(x) + np.log(counts[-1] / counts.sum()) > density - 0.1
+    return x, np.where(counted, volume - density, -np.inf), far
 
 
-def _round_centres(kernels: Kernels, cloud: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+def _round_centres(
+    kernels: Kernels, cloud: Array, labels: Array, nodes: int, rng: np.random.Generator
+) -> tuple[Array, Array, Array]:
     """A mixture of short Brownian steps from points of the cloud. Half of them go further."""
-    centres, each = cloud[:, rng.choice(cloud.shape[1], _CENTRES, replace=False)], _NODES // 256
-    between = kernels("short_log")(
-        x=np.repeat(centres, _CENTRES, axis=1), y=np.tile(centres, _CENTRES)
-    )
-    neighbour = np.median(np.sort(between.squared.reshape(_CENTRES, -1), axis=1)[:, 8])
+    # Even strides through the wells in turn leave none out.
+    order = np.lexsort([rng.random(len(labels)), labels])
+    centres = cloud[:, order[np.linspace(0, len(order) - 1, _CENTRES).astype(int)]]
+    each = nodes // (2 * _CENTRES)
+    others = cloud[:, rng.choice(cloud.shape[1], 512)]
+    between = kernels("short_log")(x=np.repeat(centres, 512, axis=1), y=np.tile(others, _CENTRES))
+    rank = max(32 // len(np.unique(labels)), 6)
+    neighbour = np.sort(between.squared.reshape(_CENTRES, -1), axis=1)[:, rank]
+    neighbour = np.maximum(neighbour, 1e-3 * np.median(neighbour))
     rate = local_rate(kernels, centres, 0.0, rng.standard_normal((kernels.noise_size, _CENTRES)))
     h = np.minimum(np.resize([1, 6], _CENTRES) * neighbour, 0.2 / np.maximum(rate, rate.mean()))
     draws = scipy.special.ndtri([_uniform(kernels.components, each, rng) for _ in range(_CENTRES)])
@@ -74,4 +150,4 @@ def _round_centres(kernels: Kernels, cloud: Array, rng: np.random.Generator) -> 
             kernels, Pairs(starts, kernels.unwrap(x, starts), gaps, gaps)
         )
         density += np.where(strain < 100, np.exp(value), 0)
-    return x, -np.log(density / _CENTRES)
+    return x, -np.log(density / _CENTRES), np.zeros(len(density), dtype=bool)

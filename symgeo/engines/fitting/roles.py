@@ -97,8 +97,8 @@ class Roles:
         self._exprs = tuple(argument.expr for argument in found)
         self._periodic = np.array([argument.periodic for argument in found], dtype=bool)
         within = np.array([[a.expr.has(s) for a in found] for s in free.symbols], dtype=bool)
-        self.placed: Array = within.any(axis=1)
-        self.inner: Array = within[:, [not argument.linear for argument in found]].any(axis=1)
+        self.placed: Array = within.sum(axis=1) > 0
+        self.inner: Array = within[:, [not argument.linear for argument in found]].sum(axis=1) > 0
         self.periods = periods_of(free)
 
     def _at(self, theta: Array) -> tuple[Array, Array]:

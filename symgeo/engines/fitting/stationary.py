@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
 
 import numpy as np
 import scipy
@@ -10,71 +10,116 @@ import scipy
 from symgeo.backends.job import Array
 from symgeo.engines.fitting.ascent import Differenced, Peak
 from symgeo.engines.fitting.collocation import LogDensity
-from symgeo.engines.fitting.equilibrium import Equilibrium, equilibrate, no_stationary_law
+from symgeo.engines.fitting.equilibrium import (
+    Equilibrium,
+    equilibrate,
+    no_stationary_law,
+    require_steady,
+    require_survival,
+)
 from symgeo.engines.fitting.observations import Observations
 from symgeo.engines.fitting.parameters import Free
-from symgeo.engines.fitting.quadrature import RULES, quadrature
+from symgeo.engines.fitting.quadrature import RULES, Rule, quadrature, resampled
+from symgeo.engines.fitting.reversible import Unnormalised, known_density
+from symgeo.engines.fitting.wells import find_wells, scatter_round
 from symgeo.kernels.interface import Kernels
 
-_WORST_ERROR = 0.05
-
-
-def _gibbs(kernels: Kernels, x: Array) -> Array:
-    potential = kernels.model.potential
-    if potential is None:
-        return np.zeros(x.shape[1])
-    return -2 * kernels.evaluate(potential, x) / kernels.speed
-
-
-def _on_a_line(kernels: Kernels, x: Array) -> Array:
-    """The integral of the slope, over points that are dense, outwards from their middle."""
-    order = np.argsort(x[0])
-    found, values = kernels("line_slope")(x=x[:, order]), np.empty(len(order))
-    for side in (slice(len(order) // 2, None), slice(len(order) // 2, None, -1)):
-        rise = scipy.integrate.cumulative_trapezoid(found.slope[side], x[0, order[side]], initial=0)
-        values[order[side]] = rise + found.ratio[side]
-    return np.where(np.isnan(values), -np.inf, values)
+_GOAL, _WORST_ERROR, _ROUNDS = 0.003, 0.05, 8
+# The share of the mass that may lie at the furthest nodes, or at the rim of a polynomial's range.
+_FAR_SHARE = 0.003
 
 
 class StationaryLaw:
-    """The law for parameter values near those of `kernels`.
+    """The law for parameter values near those of `kernels`, of a process that has been `near`.
 
     Attributes:
+        cloud: Simulated points, if any were needed. With `paths_will_do`, once those have mixed
+            nothing else is found.
         nodes: Points that, with `shares`, stand for the law at the values that it was built at.
+        rules: Which of the independent rules each node is in.
         error: The error of a log density.
     """
 
-    def __init__(self, kernels: Kernels, cloud: Equilibrium, rng: np.random.Generator) -> None:
-        # A formula weighs the wells itself, so it needs no paths to pass between them.
-        gibbs = kernels.model.drift is None and not kernels.model.has_own_metric
-        known = gibbs or (kernels.size == kernels.dim == 1 and not kernels.periods[0])
-        if not (known or cloud.mixed):
-            raise no_stationary_law("long paths do not forget their start")
-        nodes, log_weights = quadrature(kernels, cloud.x, rng)
-        self._unnormalised: Callable[[Kernels, Array], Array] = _gibbs if gibbs else _on_a_line
-        used, misfit = np.isfinite(log_weights), 0.0
-        if not known:
-            self._unnormalised = solved = LogDensity(kernels, cloud.x, nodes)
-            used, misfit = used & solved.covered, solved.error
-        self.nodes, self._log_weights = nodes[:, used], log_weights[used]
-        self.shares = scipy.special.softmax(
-            self._unnormalised(kernels, self.nodes) + self._log_weights
-        )
-        totals = RULES * np.bincount(np.flatnonzero(used) % RULES, self.shares, RULES)
-        self.error = float(np.hypot(totals.std(ddof=1) / np.sqrt(RULES), misfit))
-        if not self.error < _WORST_ERROR:
+    def __init__(
+        self, kernels: Kernels, near: Array, rng: np.random.Generator, paths_will_do: bool = False
+    ) -> None:
+        self.cloud: Equilibrium | None = None
+        self.error: float = np.inf
+        require_steady(kernels)
+        self._kernels, known = kernels, known_density(kernels, near)
+        wells = find_wells(kernels, near, known and functools.partial(known, kernels), rng)
+        if known:
+            remote = self._from_formula(known, near, wells, rng)
+        else:
+            self.cloud = equilibrate(kernels, near, wells, rng)
+            if self.cloud.mixed and paths_will_do:
+                return
+            remote = self._from_equation(self.cloud, wells, rng)
+        if not (self.error < _WORST_ERROR and self.shares[remote].sum() < _FAR_SHARE):
             raise no_stationary_law(
                 "its normalising constant is infinite, or too hard to integrate"
             )
+        if known and any(kernels.reach):
+            require_survival(
+                kernels, self.nodes[:, rng.choice(len(self.shares), 1024, p=self.shares)], rng
+            )
+
+    def _from_formula(
+        self, known: Unnormalised, near: Array, wells: Array, rng: np.random.Generator
+    ) -> Array:
+        """A formula weighs the wells itself, so the rule adapts to it with no need of paths."""
+        kernels, self._unnormalised = self._kernels, known
+        own = (
+            scatter_round(kernels, wells, 64 * kernels.dim, rng) if wells.size else kernels.samples
+        )
+        cloud = np.hstack([own, near[:, : own.shape[1] // 4]])
+        for attempt in range(_ROUNDS):
+            rule = quadrature(kernels, cloud, wells, rng, 2 ** (attempt // 3))
+            remote = self._use(rule, np.isfinite(rule.log_weights))
+            if not self.error > _GOAL and not self.shares[remote].sum() > _FAR_SHARE:
+                break
+            if attempt and self.shares[remote].sum() > 0.5:
+                break  # the mass runs off as fast as the rule follows it
+            cloud = resampled(kernels, self.nodes, self._log_shares, wells, rng)
+        return remote
+
+    def _from_equation(self, cloud: Equilibrium, wells: Array, rng: np.random.Generator) -> Array:
+        if not cloud.settled:
+            raise no_stationary_law("long paths do not forget their start")
+        rule = quadrature(self._kernels, cloud.x, wells, rng)
+        self._unnormalised = solved = LogDensity(self._kernels, cloud.x, rule.nodes)
+        remote = self._use(
+            rule._replace(far=solved.rim), np.isfinite(rule.log_weights) & solved.covered
+        )
+        self.error = float(np.hypot(self.error, solved.error))
+        return remote
+
+    def _use(self, rule: Rule, used: Array) -> Array:
+        """Integrate over the nodes that are `used`. Returns whether each is far out."""
+        self.nodes, self._log_weights = rule.nodes[:, used], rule.log_weights[used]
+        heights = self._heights(self._kernels, self.nodes) + self._log_weights
+        self._log_shares = scipy.special.log_softmax(heights)
+        self.shares = np.exp(self._log_shares)
+        self.rules = np.flatnonzero(used) % RULES
+        totals = RULES * np.bincount(self.rules, self.shares, RULES)
+        self.error = float(totals.std(ddof=1) / np.sqrt(RULES))
+        if not np.isfinite(self.error):
+            raise no_stationary_law("its normalising constant is infinite")
+        return rule.far[used]
+
+    def _heights(self, kernels: Kernels, x: Array) -> Array:
+        """Far out a formula may overflow, where the density has long been zero."""
+        values = self._unnormalised(kernels, x)
+        return np.where(np.isnan(values), -np.inf, values)
 
     def log_density(self, kernels: Kernels, x: Array) -> Array:
-        values = self._unnormalised(kernels, np.hstack([x, self.nodes]))
-        at_x, at_nodes = np.split(values, [x.shape[1]])
+        at_x, at_nodes = np.split(self._heights(kernels, np.hstack([x, self.nodes])), [x.shape[1]])
         return at_x - scipy.special.logsumexp(at_nodes + self._log_weights)
 
 
 def law_of(kernels: Kernels, data: Observations, rng: np.random.Generator) -> StationaryLaw:
-    return StationaryLaw(kernels, equilibrate(kernels, data.pairs.thinned(1024).x, rng), rng)
+    near = np.hstack([data.first[:, :1024], data.pairs.thinned(1024).y])
+    return StationaryLaw(kernels, near, rng)
 
 
 def stationary_term(
