@@ -43,7 +43,7 @@ def meets_sharp_bends(kernels: Kernels, x: Array, radius: Array) -> Array:
     starts = x.repeat(heading.shape[2], axis=1)
     v = kernels("whitening")(x=starts, v=heading.reshape(kernels.components, -1)).plain
     ends = follow_geodesics(kernels, starts, v, tol=_TOLERANCE, most_steps=_SMOOTH_STEPS)[0]
-    return np.isnan(ends).reshape(kernels.size, len(radius), -1).any(axis=(0, 2))
+    return np.isnan(ends).reshape(kernels.size, len(radius), -1).sum(axis=(0, 2)) > 0
 
 
 def _best(legs: Array, scores: Array) -> tuple[Array, Array]:

@@ -170,7 +170,9 @@ def check_near(
 
     `given` and `nearest` hold each point and its projection. `units` are their origins and units.
     """
-    change, centred = (nearest - given) / units[1], (given - units[0]) / units[1]
+    change, centred = nearest - given, given
+    if np.any(units[0]) or np.any(np.not_equal(units[1], 1)):
+        change, centred = change / units[1], (given - units[0]) / units[1]
     miss, size = (np.sqrt(np.einsum("ij,ij->i", a, a)) for a in (change, centred))
     if (size > 2).any():
         # A large entry that needs no change, such as a translation, excuses little in the others.

@@ -272,6 +272,6 @@ def factor_cones(declared: Kernels) -> Kernels | None:
         return None
     factored = _factored(model)
     space = factored.space
-    periods = [(space.coords.index(model.space.coords[i]), *ends) for i, *ends in layout.periods]
+    periods = [(space.coords.index(model.space.coords[i]), p, low) for i, p, low in layout.periods]
     plain = Arrangement.plain(len(space.coords)), Arrangement.plain(space.components)
     return ConeKernels(factored, Layout(*plain, tuple(periods)), declared)

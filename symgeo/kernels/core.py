@@ -74,20 +74,19 @@ class Core:
         if not self.has_equations:
             return x
         restore = self("restore")
-        done, before = restore(x=x), x
+        done = restore(x=x)
         x, active, last = done.x, np.arange(x.shape[1]), np.full(x.shape[1], np.inf)
         for iteration in range(iterations + 1):
             # Newton's method squares the error, so small moves that stop shrinking are rounding.
             # Smallness alone proves nothing, on a thin shape or one far from the origin.
-            small = ~(done.moved > 1e-17 * np.einsum("ij,ij->j", done.x, done.x) + 1e-100)
-            exact = (np.abs(done.x - before) <= 1e-14 * np.abs(done.x)).all(axis=0)
-            moving = ~(small & (exact | ~(done.moved < 0.5 * last) | (iteration == iterations)))
+            size = np.einsum("ij,ij->j", done.x, done.x) + 1e-80
+            shrinking = (done.moved > 1e-29 * size) & (done.moved < 0.5 * last)
+            moving = (done.moved > 1e-17 * size) | (shrinking & (iteration < iterations))
             active, last = active[moving], done.moved[moving]
             if not active.size or iteration == iterations:
                 break
             lanes = slice(None) if active.size == x.shape[1] else active
-            before = x[:, lanes].copy()
-            done = restore(x=before)
+            done = restore(x=x[:, lanes])
             x[:, lanes] = done.x
         x[:, active] = np.nan
         return x

@@ -92,7 +92,7 @@ def find_probes(core: Core, samples: Array, units: Units, formulas: Any) -> Prob
     free = np.array([[not part.basis] for part in space.parts for _ in part.coords])
     zoomed = [np.where(free, origin + (samples - origin) * zoom, samples) for zoom in _ZOOMS]
     x = np.hstack([samples, *(points[:, :8] for points in zoomed)])
-    time = rng.uniform(size=x.shape[1])
+    time: Array = rng.uniform(size=[x.shape[1]])
     if core.model.time is not None:
         scales = np.resize([1, 1, -1], 48) * 10 ** rng.uniform(-1, 1, 48) * np.logspace(-12, 12, 48)
         x, time = np.hstack([x, samples[:, np.arange(48) % samples.shape[1]]]), np.r_[time, scales]
