@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -12,9 +13,10 @@ import sympy as sp
 from symgeo.errors import SymgeoError
 from symgeo.geometry.compact import induced_metric
 from symgeo.geometry.curvature import Curvature
-from symgeo.geometry.declarations import Model, Space
+from symgeo.geometry.declarations import Model, Space, substitute
 from symgeo.geometry.frames import Frame, GroupFrame, JoinedFrame
 from symgeo.geometry.nearby import Nearby
+from symgeo.geometry.polar import is_guard
 from symgeo.geometry.riemannian import Field, Geometry, UniformCurvature, block_diagonal
 from symgeo.program.calculus import traced
 from symgeo.program.functions import absolute
@@ -36,7 +38,7 @@ class Dynamics:
         self.declared = self._geometry(model.space)
         self.geometry = self.declared
         self.speed: Any = 1.0
-        self._variance: Any = None  # the noise's, where it is the same everywhere and every way
+        self.variance: Any = None  # the noise's, where it is the same everywhere and every way
         if model.has_own_metric:
             self.geometry = self._induced_geometry()
         else:
@@ -49,6 +51,19 @@ class Dynamics:
         """SymPy expressions in the model's symbols, at the point x."""
         symbols = (*(space or self.model.space).coords, *self.model.params, self.model.time)
         return lower(exprs, dict(zip(symbols, (*x, *self.params, time), strict=True)))[()]
+
+    def unguarded(self) -> Dynamics:
+        """The same process, without the jumps by a hair that keep its formulas off their poles."""
+        parts = self.model.space.parts
+        formulas = [(part.metric or (), part.embedding or ()) for part in parts]
+        formulas += [(self.model.drift or (), self.model.fields)]
+        signs = sp.Tuple(*formulas, self.model.scale, self.model.potential or 0).atoms(sp.sign)
+        if not (guards := {sign: sp.S.NegativeOne for sign in signs if is_guard(sign)}):
+            return self
+        other = copy.copy(self)
+        other.model, other.__dict__["_traced"] = substitute(self.model, guards), {}
+        other.declared = other._geometry(other.model.space)
+        return other
 
     def field(self, exprs: Any, time: Any = 0.0, space: Space | None = None) -> Field:
         return lambda x: self.evaluate(exprs, x, time, space)
@@ -75,9 +90,9 @@ class Dynamics:
         x = tensor(point)
         variance = sum(declared.squared_norm(x, field) for field in self.fields(x)) / declared.dim
         if isinstance(variance, float) and abs(variance - 1) < 1e-9:
-            self._variance = 1.0
+            self.variance = 1.0
             return declared
-        self._variance = variance
+        self.variance = variance
 
         def uniform() -> UniformCurvature | None:
             found = self._survey(self.model.space)
@@ -176,10 +191,10 @@ class Dynamics:
         """D: what the generator has beyond the Laplacian of the induced metric."""
         if not self.model.has_own_metric:
             return self.geometry.tangent(x, self.given_drift(x, time))
-        if self._variance is None:
+        if self.variance is None:
             brownian = self.curvature.brownian_drift(x)
         else:
-            brownian = self.declared_curvature.brownian_drift(x) * self._variance
+            brownian = self.declared_curvature.brownian_drift(x) * self.variance
         return self.geometry.tangent(x, self.ito_drift(x, time) - brownian)
 
     @traced

@@ -50,9 +50,10 @@ _HIGH_POWER = 8
 _JUMPS = {"sign", "floor", "remainder", "arctan2", *COMPARISONS}
 _KINKS = {"abs", "maximum", "minimum"}
 _ARITHMETIC = {"add", "multiply", "divide", "where", *CONNECTIVES}
+_POWERS = ("reciprocal", "sqrt", "log", "power")
 # What vanishes at each function's pole or branch point.
 _POLES: dict[str, Any] = {
-    **dict.fromkeys(("reciprocal", "sqrt", "log", "power"), lambda a, *_: a),
+    **dict.fromkeys(_POWERS, lambda a, *_: a),
     **dict.fromkeys(("arcsin", "arccos", "arctanh", "arccosh"), lambda a: 1 - a * a),
     "log1p": lambda a: 1 + a,
     "tan": lambda a: call("cos", a),
@@ -96,12 +97,37 @@ class _Forms:
     def degree(self, value: Scalar) -> Counter[Node] | None:
         return self.degrees.get(value.node, Counter()) if isinstance(value, Term) else Counter()
 
+    def _squares(self, value: Scalar) -> list[tuple[float, Counter[Node] | None]]:
+        """The weight of each term of a sum, and the degrees of what it is the square of."""
+        if isinstance(value, Term) and value.node.op == "add":
+            return [term for arg in value.node.args for term in self._squares(arg * value.scale)]
+        if isinstance(value, Term) and is_square(value.node):
+            return [(value.scale, self.degree(value.node.args[0]))]
+        return [(0.0, None)]
+
+    def is_radial(self, node: Node) -> bool:
+        """Whether the node is a power of the distance from a point or from an axis.
+
+        Paths do not cross such a pole, so if it matters at all, derivatives show it from afar.
+        """
+        if node.op not in _POWERS or any(self.degree(arg) != Counter() for arg in node.args[1:]):
+            return False
+        base = node.args[0]
+        if isinstance(base, Term) and self.is_radial(base.node):
+            return node.op != "log" and base.node.op != "log"
+        weights, degrees = zip(*self._squares(base), strict=True)
+        linear = [tuple(own) for own in degrees if own and own.total() == 1]
+        return len(set(weights)) == 1 and len(set(linear)) == len(degrees) > 1
+
+    def is_plain(self, node: Node) -> bool:
+        return self.is_radial(node) or self.has_plain_pole(node)
+
     def has_plain_pole(self, node: Node) -> bool:
         """A quadratic shows its zeros from afar, so two derivatives serve in place of bounds.
 
         They are exact where intervals are useless, as for a determinant that nearly cancels.
         """
-        if node.op not in ("reciprocal", "sqrt", "log", "power"):
+        if node.op not in _POWERS or self.is_radial(node):
             return False
         base, *exponent = map(self.degree, node.args)
         return bool(base) and max(base.values()) <= 2 and exponent in ([], [Counter()])  # type: ignore[union-attr]
@@ -119,7 +145,7 @@ class _Hidden(Enclosure):
     def of_node(self, node: Node, args: list[Interval]) -> Interval:
         forms, value = self._forms, Term(1.0, node)
         point = Interval(value, value)
-        if node not in forms.degrees or forms.has_plain_pole(node):
+        if node not in forms.degrees or forms.is_plain(node):
             return point
         high_power = is_square(node) and forms.powers[node] >= _HIGH_POWER
         if node.op in _ARITHMETIC and not high_power:
@@ -155,6 +181,7 @@ class Resolution:
 
     def __init__(self, process: Dynamics, x: Tensor, time: Term, elliptic: bool) -> None:
         self._process, self._x, self._time, self._elliptic = process, x, time, elliptic
+        self._declared = process.unguarded()
         self._variables = tensor([*x, time])
         self._formulas = self._formulas_at(x)
         self._all = np.concatenate([np.ravel(part) for part in self._formulas.values()])
@@ -162,7 +189,7 @@ class Resolution:
 
     def _formulas_at(self, x: Tensor) -> dict[str, Tensor]:
         """The user's own expressions. What is derived from them would have looser bounds."""
-        process, model = self._process, self._process.model
+        process, model = self._declared, self._declared.model
         found = dict.fromkeys(("drift", "potential", "force", "metric", "normals"), zeros(0))
         if model.drift is not None:
             found["drift"] = process.evaluate(model.drift, x, self._time)
@@ -175,7 +202,8 @@ class Resolution:
             found["metric"] = process.declared.metric(x)
         if process.declared.constrained:
             found["normals"] = process.declared.normals(x)
-        noise = [model.scale] if model.form == "intrinsic" else model.fields
+        # Fields that are proved to be isotropic act only through their variance.
+        noise = [model.scale] if model.form == "intrinsic" or process.variance else model.fields
         return found | {"noise": tensor(process.evaluate(noise, x))}
 
     def _poles_at(self, x: Tensor, plain: bool = False, only: tuple[str, ...] = ()) -> Tensor:
@@ -410,7 +438,7 @@ def _can_hide(variables: Tensor, values: Tensor) -> bool:
     return any(
         forms.powers[node] >= _HIGH_POWER
         if is_square(node)
-        else node.args and node.op not in _ARITHMETIC and not forms.has_plain_pole(node)
+        else node.args and node.op not in _ARITHMETIC and not forms.is_plain(node)
         for node in forms.degrees
     )
 

@@ -8,6 +8,8 @@ from typing import Any
 import sympy as sp
 from sympy.core.relational import Relational
 
+from symgeo.geometry.polar import is_guard
+
 # SymPy's solver may take any time on more than this.
 _MOST_OPERATIONS = 12
 
@@ -23,8 +25,7 @@ def _may_jump(formula: Any, coords: tuple[sp.Symbol, ...]) -> bool:
         return True
     sides: dict[Any, tuple[dict[Any, Any], dict[Any, Any]]] = {}
     for atom in formula.atoms(sp.sign, sp.Heaviside, Relational):
-        # The signs that guard a pole are in coordinates that no user wrote, and move by a hair.
-        if not atom.has(*coords) or (atom.func is sp.sign and atom.has(sp.Dummy)):
+        if not atom.has(*coords) or (atom.func is sp.sign and is_guard(atom)):
             continue
         if atom.func in (sp.Eq, sp.Ne):
             continue

@@ -118,7 +118,8 @@ def _power(a: Interval, b: Interval) -> Interval:
 
 def _angle(y: Interval, x: Interval) -> Interval:
     corners = _hull(*(call("arctan2", rise, run) for rise in y for run in x))
-    off_cut = call("logical_or", less(0.0, x.low), excludes_zero(y))
+    off_cut = call("logical_or", less(0.0, x.low), less(y.high, 0.0))
+    off_cut = call("logical_or", off_cut, call("less_equal", 0.0, y.low))
     return either(off_cut, corners, Interval(-math.pi, math.pi))
 
 

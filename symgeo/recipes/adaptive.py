@@ -154,7 +154,9 @@ def attempt(
     short = where(less(floor, h), 0.0, 1.0)
     excess = local.excess(h, lenient=short)
     unbounded = _not(less(excess, 1e300))
-    resolved = _any(less(excess, slack), _all(short, unbounded), less(h, floor * _FINEST))
+    resolved = _any(
+        less(excess, slack), _all(short, _any(singular, unbounded)), less(h, floor * _FINEST)
+    )
 
     draws = draw(h, rate)
     step = scheme(process, method, project, x, draws, h, time, short)

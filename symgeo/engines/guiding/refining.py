@@ -19,7 +19,7 @@ from symgeo.engines.guiding.sampling import Tally, local_pairs, sample_round, we
 from symgeo.engines.guiding.search import find_routes
 from symgeo.engines.guiding.terrain import Terrain, inspect_terrain
 from symgeo.engines.guiding.tuning import tuned_mix
-from symgeo.engines.resolution import MAX_STEPS
+from symgeo.engines.resolution import MAX_STEPS, one_step_resolves
 from symgeo.kernels.interface import Kernels
 
 # Where the arc alone leaves more variance than this, routes are worth finding.
@@ -27,6 +27,8 @@ _ARC_VARIANCE = 0.15
 _MIXTURE_PILOT, _FEW_STEPS = 6, 32
 _SEARCH_EFFORT = 2e4  # in path-steps, for each step of each leg
 _UNITS_A_ROUND = 2**20
+# How far a feature is taken to move a path's relative weight: a wall doubles it, or makes it zero.
+_UNSEEN_WEIGHT = 1.5
 # A feature that so many steps do not resolve is left to paths with steps of their own. Those cost
 # more, so they do not take over from an error that is as small as the default tolerance.
 _BLIND_STEPS, _LOOSE = 256, 0.01
@@ -120,6 +122,7 @@ class Refinement:
     error: Array = field(init=False)
     foreseen_error: Array = field(init=False)  # with the units of its plan
     plans: list[Plan] = field(default_factory=list)
+    _uneven: Array = field(init=False)  # the pairs with some feature within their reach
     _queue: list[_Work] = field(default_factory=list)
 
     def run(self, x: Array, y: Array, t: Array, start: Array) -> Refinement:
@@ -136,6 +139,11 @@ class Refinement:
                 legs = legs.take(np.isinf(self.value[legs.pair]))
         if not len(legs):
             return self
+        self._uneven = np.zeros(len(t), dtype=bool)
+        if not goal.rehearse:
+            self._uneven[
+                legs.pair[~one_step_resolves(kernels, legs.x, legs.y, legs.t, legs.start)]
+            ] = True
         terrain = inspect_terrain(kernels, legs, goal.cut)
         searched = (total(legs.pair, ~terrain.simple) > 0) | (2 * terrain.steps > goal.most_steps)
         is_round = total(legs.pair, ~terrain.round) == 0
@@ -249,7 +257,10 @@ class Refinement:
         return pairs[~(verdict.settled | verdict.refine | verdict.more)].tolist()
 
     def _judge(self, work: _Work, tally: Tally, untuned: bool) -> _Verdict:
-        goal, steps, variance = self.goal, work.fine.steps, tally.variance
+        goal, steps = self.goal, work.fine.steps
+        # A feature that few paths meet may have met none so far, so one such path is counted in.
+        unseen = self._uneven[local_pairs(work.fine)[0]] * _UNSEEN_WEIGHT**2
+        variance = tally.variance + unseen / tally.units
         # A bias that falls faster than the scheme's order is two errors cancelling.
         bias = np.maximum(
             np.abs(tally.bias), work.earlier_bias / 2 ** (1 + weak_order(self.kernels))
@@ -264,9 +275,10 @@ class Refinement:
             needed = np.nan_to_num(variance / goal.noise**2)
             met = ~biased & (tally.units >= np.minimum(needed / 8, 8 * goal.pilot))
         else:
-            needed = np.nan_to_num(variance / (goal.error**2 - np.minimum(bias, goal.bias) ** 2))
+            room = goal.error**2 - np.minimum(bias, goal.bias) ** 2
+            needed = np.nan_to_num(tally.variance / room + np.sqrt(unseen / room))
             met = error <= goal.error
-        failed = ~(variance < work.most_variance) & np.isfinite(work.most_variance)
+        failed = ~(tally.variance < work.most_variance) & np.isfinite(work.most_variance)
         going = ~failed & ~met & (tally.units * steps * 6 < goal.effort)
         going &= (tally.blind < 3 * goal.bias + 0.01) | (steps < goal.blind_steps)
         # Heavy weights often come from steps that are too long, so halve them while that helps.
