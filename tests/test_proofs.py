@@ -96,3 +96,59 @@ def test_isotropy_is_proved_or_not_used():
     assert not isotropic(P * (1 + z**4000))
     assert not isotropic(P * (1 + 1e-12 * z))
     assert not isotropic(sp.diag(1, 1, 1 + (s / 1e3) ** 12) * P, params={s: 1e3})
+
+
+r, phi, time = sp.symbols("r phi time", real=True)
+
+
+def polar(ring=r**2, domain=r > 0, **options):
+    return sg.Chart((r, phi), sp.diag(1, ring), domain=domain, **options)
+
+
+@pytest.mark.parametrize(
+    "bump", [(r / 60) ** 12, sp.exp(-4 * (r - 60) ** 2), sp.Max(r - 59, 0) ** 3], ids=str
+)
+def test_a_polar_metric_that_is_flat_only_near_its_pole_is_kept(bump):
+    regular = kernels_of(polar(r**2 * (1 + bump)))
+    assert regular.model.space.coords != (r, phi)
+    point, vector, _ = regular.enter_vectors([0, 1], "v", regular.enter([60, 1], "x"))
+    length = np.linalg.norm(regular("whitening")(x=point, v=vector).white)
+    assert length == pytest.approx(60 * np.sqrt(2), rel=1e-9)
+
+
+def test_a_thin_ellipsoid_in_angles_keeps_its_thickness():
+    M = sg.Embedding((x, y), [sin(x) * cos(y), sin(x) * sin(y), cos(x) / 10**7])
+    regular = kernels_of(M)
+    point, vector, _ = regular.enter_vectors([1, 0], "v", regular.enter([np.pi / 2, 0], "x"))
+    length = np.linalg.norm(regular("whitening")(x=point, v=vector).white)
+    assert length == pytest.approx(1e-7, rel=1e-2)
+
+
+def test_a_sphere_in_rounded_degrees_is_round():
+    M = sg.Chart((x, y), sp.diag(1, cos(x * (np.pi / 180)) ** 2), periods={y: 360})
+    assert curvature(M, regular=True).scalar == pytest.approx(2 * (np.pi / 180) ** 2)
+
+
+def test_a_narrow_gap_in_the_domain_is_not_dropped():
+    assert not kernels_of(polar()).has_edges
+    assert kernels_of(polar(domain=(r > 0) & (abs(r - 5) > 1e-3))).has_edges
+
+
+def test_an_angle_is_periodic_only_if_the_formulas_are():
+    def lifted(**terms):
+        X = sg.Diffusion(polar(), time=time, **terms)
+        return kernels_of(X).model.space.coords != (r, phi)
+
+    assert lifted(drift=[0, cos(2.0 * phi - time)], potential=r**2 * sin(phi) ** 2)
+    assert not lifted(drift=[0, sp.exp(-((phi - 40) ** 2))])
+    assert not lifted(drift=[0, phi * sp.Heaviside(time - 5)])
+
+
+def test_a_pole_that_attracts_only_later_stays_an_edge():
+    def lifted(pull):
+        X = sg.Diffusion(polar(), drift=[pull, 0], time=time)
+        return kernels_of(X).model.space.coords != (r, phi)
+
+    assert lifted(-cos(time) + sp.Piecewise((r, time > 5), (0, True)))
+    assert not lifted(-sp.exp(-((time - 40) ** 2)) / r)
+    assert not lifted(sp.Piecewise((-1 / r, time > 5), (0, True)))

@@ -10,6 +10,8 @@ import sympy as sp
 
 Vector = tuple[sp.Expr, ...]
 Rows = tuple[Vector, ...]
+KINKS = (sp.Abs, sp.Max, sp.Min)
+JUMPS = (sp.sign, sp.Heaviside, sp.Piecewise, sp.floor, sp.ceiling, sp.Mod, sp.frac)
 
 
 @dataclass(frozen=True)
@@ -98,11 +100,10 @@ class Model:
             (part.metric or (), part.embedding or (), part.equations) for part in self.space.parts
         ]
         differentiated = sp.Tuple(*geometry, self.fields, self.scale, self.potential or 0)
-        drift, kinks = sp.Tuple(*(self.drift or ())), (sp.Abs, sp.Max, sp.Min)
-        jumps = (sp.sign, sp.Heaviside, sp.Piecewise, sp.floor, sp.ceiling, sp.Mod, sp.frac)
-        if drift.has(*jumps) or differentiated.has(*jumps, *kinks):
+        drift = sp.Tuple(*(self.drift or ()))
+        if drift.has(*JUMPS) or differentiated.has(*JUMPS, *KINKS):
             return 0.5
-        return 1.0 if drift.has(*kinks) else 2.0
+        return 1.0 if drift.has(*KINKS) else 2.0
 
     @property
     def noise_size(self) -> int:
@@ -125,6 +126,17 @@ def substitute(value: Any, replacements: dict[Any, Any]) -> Any:
     if isinstance(value, tuple):
         return tuple(substitute(item, replacements) for item in value)
     return value.xreplace(replacements) if isinstance(value, sp.Basic) else value
+
+
+def is_smooth(formulas: Any) -> bool:
+    """Whether nested sequences of formulas hold no kink and no jump."""
+    return not sp.Tuple(*formulas).has(*KINKS, *JUMPS)
+
+
+def with_fractions(formula: Any) -> Any:
+    """An expression or a matrix, with each float read as the decimal fraction that it prints as."""
+    floats = [number for number in formula.atoms(sp.Float) if 1e-300 < abs(number) < 1e300]
+    return formula.xreplace({number: sp.Rational(repr(float(number))) for number in floats})
 
 
 def fingerprint(model: Model, value: Any) -> str:

@@ -7,16 +7,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import sympy as sp
 
 from symgeo.geometry.compact import induced_metric
 from symgeo.geometry.declarations import Model, Rows, Space, Vector
 from symgeo.geometry.dynamics import margin
 from symgeo.geometry.polar import Patch, System, patch_for, squared_length
+from symgeo.geometry.pullback import constant_metric
 from symgeo.geometry.removable import Rewriter
-
-_MAX_FITTED_OPERATIONS = 1500
 
 
 def metric_of(part: Space) -> Rows:
@@ -147,7 +145,7 @@ class Lifting:
             rates * sp.diag(*(n**-2 for n in lengths.values())) * position.jacobian(list(lengths)).T
         )
         declared = sp.Matrix(metric_of(part)).xreplace(self._rewriter.standard)
-        metric, embedding = _constant_metric(declared, push, patches, kept), None
+        metric, embedding = constant_metric(declared, push, patches, kept), None
         if metric is None:
             metric, embedding = self._varying_metric(part, coords, declared, pull, patches)
         elif len(patches) == 1 and patches[0].closed and not kept:
@@ -198,40 +196,3 @@ class Lifting:
         for i, j in itertools.combinations_with_replacement(range(len(coords)), 2):
             metric[i, j] = metric[j, i] = self.function(metric[i, j])
         return metric, None
-
-
-def _constant_metric(declared: Any, push: Any, patches: list[Patch], kept: Vector) -> Any:
-    """The constant matrix that the declared metric is the pullback of, if there is one."""
-    if sp.count_ops(list(declared)) > _MAX_FITTED_OPERATIONS:
-        return None
-    rng, size = np.random.default_rng(0), push.rows
-    pairs = list(itertools.combinations_with_replacement(range(size), 2))
-    angles = [*kept, *(angle for patch in patches for angle in patch.angles)]
-    equations, values = [], []
-    for _ in range(5):
-        point = {angle: sp.Float(rng.uniform(0.3, 2.8), 20) for angle in angles}
-        columns = push.xreplace(point)
-        # What depends on the parameters in a column is one factor, which moves to the metric.
-        factors = [max(columns.col(i), key=lambda e: e != 0) for i in range(push.cols)]
-        frame = np.array((columns * sp.diag(*(1 / f for f in factors))).evalf(), dtype=float)
-        for i, j in itertools.combinations_with_replacement(range(push.cols), 2):
-            outer = np.outer(frame[:, i], frame[:, j])
-            equations.append([outer[a, b] + outer[b, a] * (a != b) for a, b in pairs])
-            value = (declared[i, j].xreplace(point) / (factors[i] * factors[j])).evalf()
-            if sp.count_ops(value) > 200:
-                return None
-            values.append(sp.expand(value).as_coefficients_dict())
-    monomials = list(sp.ordered({monomial for value in values for monomial in value}))
-    if any(monomial.is_number and monomial != 1 for monomial in monomials):
-        return None
-    table = np.array([[value.get(m, 0) for m in monomials] for value in values], dtype=float)
-    weights = np.linalg.lstsq(np.array(equations), table, rcond=None)[0]
-    noise = 1e-11 * np.abs(table).max()
-    if not np.abs(np.array(equations) @ weights - table).max() < noise:
-        return None
-    metric = sp.zeros(size)
-    for (a, b), row in zip(pairs, weights, strict=True):
-        terms = zip(row, monomials, strict=True)
-        total = sp.Add(*(sp.Rational(f"{w:.12g}") * m for w, m in terms if abs(w) > noise))
-        metric[a, b] = metric[b, a] = total
-    return metric

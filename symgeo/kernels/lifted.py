@@ -7,10 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import sympy as sp
+from sympy.functions.elementary.trigonometric import TrigonometricFunction
 
 from symgeo.backends.job import Array
 from symgeo.errors import SymgeoError
-from symgeo.geometry.declarations import Model, Space, Vector
+from symgeo.geometry.declarations import Model, Space, Vector, with_fractions
 from symgeo.geometry.lifting import Lifting, metric_of
 from symgeo.geometry.polar import Patch
 from symgeo.kernels.arrays import PRINTED, describe_row
@@ -167,19 +169,32 @@ def lift(declared: Kernels) -> Kernels | None:
             rings = [
                 _ring(lifted, lifting, centre, patch, pole, r * patch.unit) for r in (_FAR, _NEAR)
             ]
-            if not _avoids(lifted, rings, smooth):
+            if not _avoids(lifted, patch, rings, smooth):
                 return None
     return lifted
 
 
 def _repeats(declared: Kernels, index: int, period: Any) -> bool:
-    x = declared.samples
-    turned = x + np.eye(len(x))[:, [index]] * float(period)
-    for name in ("metric", "diffusion_matrix", "ito_drift"):
-        here, there = (declared("quantity", name)(x=z, time=0.7).value for z in (x, turned))
-        if not np.allclose(here, there, 1e-7, 1e-9 * np.nanmedian(np.abs(here)) + 1e-12, True):
-            return False
-    return True
+    """Whether the formulas are the same after one period, but for a constant in the potential."""
+    model = declared.model
+    coord = model.space.coords[index]
+
+    def after(shift: Any, formula: Any) -> Any:
+        moved = with_fractions(sp.S(formula)).xreplace({coord: coord + shift})
+        return moved.replace(
+            lambda part: isinstance(part, TrigonometricFunction),
+            lambda wave: wave.func(sp.expand_mul(wave.args[0])),
+        )
+
+    metrics = [entry for part in model.space.parts for row in metric_of(part) for entry in row]
+    noise = [entry for field in model.fields for entry in field]
+    if any(
+        after(period, f) != after(0, f)
+        for f in {*metrics, *noise, model.scale, *(model.drift or ())}
+    ):
+        return False
+    step = after(period, model.potential or 0) - after(0, model.potential or 0)
+    return not (step != 0 and sp.expand_mul(step).has(*model.space.coords))
 
 
 def _ring(
@@ -196,7 +211,34 @@ def _ring(
     return lifted.evaluate(lifting.stretched(patch), x)
 
 
-def _avoids(lifted: Kernels, rings: list[Array], smooth: bool) -> bool:
+def _exposed(model: Model, patch: Patch) -> Model:
+    """With 1 + (a fraction) for each function of the time, or of coordinates away from the pole.
+
+    A pulse, or a bump far along an axis, may multiply a term that is singular at the pole.
+    """
+    others = {*model.space.coords, model.time} - {*patch.new, None}
+    numbers: dict[Any, Any] = {}
+
+    def number(expr: Any) -> Any:
+        return numbers.setdefault(expr, 1 + sp.Rational(1, len(numbers) + 2))
+
+    def expose(expr: Any) -> Any:
+        if not expr.free_symbols & others:
+            return expr
+        if isinstance(expr, sp.Piecewise) and not any(c.has(*patch.new) for _, c in expr.args):
+            return sp.Add(*(number(condition) * expose(value) for value, condition in expr.args))
+        if isinstance(expr, sp.Expr) and not expr.has(*patch.new):
+            return number(expr)
+        return expr.func(*map(expose, expr.args)) if expr.args else expr
+
+    return replace(
+        model,
+        drift=model.drift and tuple(map(expose, model.drift)),
+        potential=None if model.potential is None else expose(model.potential),
+    )
+
+
+def _avoids(lifted: Kernels, patch: Patch, rings: list[Array], smooth: bool) -> bool:
     """Whether the coefficients are tame enough at a pole for the process never to meet it."""
 
     def values(name: str) -> list[Array]:
@@ -215,5 +257,7 @@ def _avoids(lifted: Kernels, rings: list[Array], smooth: bool) -> bool:
         return False
     if not model.has_drift:
         return True
-    far, near = values("given_drift" if model.form == "intrinsic" else "ito_drift")
+    name = "given_drift" if model.form == "intrinsic" else "ito_drift"
+    exposed = Kernels(_exposed(model, patch), lifted.layout, list(lifted.params)).using("numpy", 1)
+    far, near = (exposed("quantity", name)(x=x, time=0.7).value for x in rings)
     return bool(np.abs(near).max() <= 10 * np.abs(far).max() + 1e-9)

@@ -17,12 +17,17 @@ from symgeo.geometry.dynamics import margin
 from symgeo.geometry.lifting import metric_of
 from symgeo.geometry.polar import Join, Meridian, Nest, Stereographic, System
 from symgeo.kernels.interface import Kernels
+from symgeo.program.graph import workspace
+from symgeo.program.intervals import Enclosure, Interval
+from symgeo.program.lowering import lower
+from symgeo.program.precise import in_floats
+from symgeo.program.program import Inputs
 
 MAX_LIFTED_COORDINATES = 10
 
 _DECADES = 10.0 ** np.arange(-9, 9)
 _DOUBLINGS = 2.0 ** np.arange(-4, 32)
-_PROBES = 4
+_PROBES, _HALVINGS, _MOST_SPANS = 4, 40, 4096
 
 Shrunk = frozenset[sp.Symbol]  # the coordinates that no longer move the point at a pole
 
@@ -254,13 +259,12 @@ class _Search:
         if meridian.folding is not None:
             return []
         coord, start = meridian.coord, self._number(meridian.start)
-        values = start + meridian.direction * np.geomspace(1e-9, 1e12, 400)
+        ends = start + meridian.direction * np.array([*np.geomspace(1e-9, 1e12, 8), math.inf])
         if meridian.end is not None:
             # A bound such as 3.14159 stands for the pole.
-            values = start + (self._number(meridian.end) - start) * np.linspace(1e-5, 1 - 1e-5, 400)
+            ends = start + (self._number(meridian.end) - start) * np.array([1e-5, 1 - 1e-5])
         own = [e for e in self.part.edges if e.free_symbols & set(self.part.coords) == {coord}]
-        x = self._along(coord, values)
-        return [edge for edge in own if (self.kernels.evaluate(margin(edge), x) > 0).all()]
+        return [e for e in own if _stays_positive(margin(e).xreplace(self.values), coord, ends)]
 
     def stereographic(self) -> list[System]:
         rows = [self.index[coord] for coord in self.part.coords]
@@ -278,6 +282,23 @@ class _Search:
         if exact is None or not 0.1 < abs(self._number(exact)) / radius < 10:
             exact = sp.S(2) ** round(math.log2(radius))
         return [Stereographic(self.part.coords, exact)]
+
+
+def _stays_positive(expr: Any, coord: sp.Symbol, ends: Array) -> bool:
+    """Whether bounds show it, on the spans between `ends` or on their halves."""
+    with workspace():
+        inputs = Inputs()
+        x, span = inputs("x"), Interval(inputs("low"), inputs("high"))
+        bound = Enclosure([x], [span])(lower(expr, {coord: x})[()]).low
+        program = inputs.finish("bound", {"value": bound})
+    low, high = np.sort(ends)[:-1], np.sort(ends)[1:]
+    for _ in range(_HALVINGS):
+        doubtful = ~(in_floats(program, program.results, np.array([low, low, high]))[0] > 0)
+        low, high = low[doubtful], high[doubtful]
+        if not 0 < len(low) <= _MOST_SPANS:
+            break
+        low, high = np.r_[low, (low + high) / 2], np.r_[(low + high) / 2, high]
+    return not len(low)
 
 
 def _roots(expr: Any, coord: sp.Symbol) -> list[Any]:

@@ -12,20 +12,13 @@ import sympy as sp
 
 from symgeo import recipes
 from symgeo.errors import TooLargeError
-from symgeo.geometry.declarations import Model, Space, substitute
+from symgeo.geometry.declarations import Model, Space, is_smooth, substitute
 from symgeo.geometry.polar import is_guard
 from symgeo.program.polynomials import Abandoned
 from symgeo.recipes.formulas import raising
 
 # Operations on terms. Stiefel manifolds, the dearest of the catalogue, need a third of this.
 _LEAST_BUDGET, _BUDGET_PER_OPERATION = 2e5, 400
-_KINKS = (sp.Abs, sp.Max, sp.Min)
-_JUMPS = (sp.sign, sp.Heaviside, sp.Piecewise, sp.floor, sp.ceiling, sp.Mod, sp.frac)
-
-
-def _is_smooth(formulas: Any) -> bool:
-    """Algebra sees each side of a switch, and not the curvature that lies along it."""
-    return not sp.Tuple(*formulas).has(*_KINKS, *_JUMPS)
 
 
 def _unguarded(model: Model) -> Model:
@@ -54,7 +47,7 @@ def _geometry(space: Space) -> tuple[Any, ...]:
 def is_isotropic(model: Model) -> bool:
     """Whether the noise's covariance is a constant multiple of the declared inverse metric."""
     model = _unguarded(model)
-    if not _is_smooth((model.fields, _geometry(model.space))):
+    if not is_smooth((model.fields, _geometry(model.space))):
         return False
     found = _constants(model, "isotropy_claim")
     return found is not None and found[0] != 0 and not any(found[1:])
@@ -63,7 +56,8 @@ def is_isotropic(model: Model) -> bool:
 def constant_curvature(space: Space) -> list[Any] | None:
     """The fields of a `UniformCurvature`, if the scalar curvature is the same everywhere."""
     model, dim = _unguarded(Model(space)), space.dim
-    if not _is_smooth(_geometry(model.space)):
+    # Algebra sees each side of a switch, and not the curvature that lies along it.
+    if not is_smooth(_geometry(model.space)):
         return None
     if len(space.equations) == 1 and not space.metric and not space.embedding:
         program = recipes.build(model, "sphere_radius", (), lambda _: None)

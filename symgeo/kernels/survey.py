@@ -14,6 +14,7 @@ from symgeo.backends.job import Array
 from symgeo.errors import SymgeoError
 from symgeo.geometry.declarations import Model, Space, fingerprint, free_symbols
 from symgeo.geometry.riemannian import UniformCurvature
+from symgeo.geometry.units import natural_units, rescale_space
 from symgeo.kernels.core import Core
 from symgeo.kernels.programs import Programs
 from symgeo.kernels.proofs import constant_curvature, is_isotropic
@@ -98,7 +99,11 @@ def isotropic_at(model: Model) -> list[float] | None:
         return None
 
     def find() -> list[float] | None:
-        return find_points(space, (), np.zeros(0))[:, 0].tolist() if is_isotropic(model) else None
+        if not is_isotropic(model):
+            return None
+        units = natural_units(space, ())
+        moved = rescale_space(space, units)
+        return (find_points(moved, (), np.zeros(0))[:, 0] * units.unit + units.origin).tolist()
 
     return cache.remember(f"isotropy {fingerprint(model, model)}", find)
 
