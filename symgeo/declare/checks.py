@@ -29,6 +29,7 @@ def _shapes(kernels: Kernels) -> tuple[Any, ...]:
     return tuple((part.metric or (), part.embedding or (), part.equations) for part in parts)
 
 
+@np.errstate(all="ignore")
 def check_symmetric(kernels: Kernels, metric: Any) -> None:
     probes = kernels.probes(metric)
     values = kernels.evaluate(metric, probes.x)
@@ -38,6 +39,7 @@ def check_symmetric(kernels: Kernels, metric: Any) -> None:
     _refuse(kernels, probes, faulty, "the metric must be a symmetric matrix")
 
 
+@np.errstate(all="ignore")
 def check_periodic(kernels: Kernels, formulas: Any, name: str) -> None:
     indices, periods, _ = kernels.periods
     for index, period in zip(indices, periods[:, 0], strict=True):

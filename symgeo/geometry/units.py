@@ -125,7 +125,8 @@ class _Analysis:
             if expr in seen or not self.varies(expr):
                 continue
             seen.add(expr)
-            if expr.is_Add or expr.is_Relational or expr in self.index:
+            linear = (expr.is_Mul or expr.is_Symbol) and not self.split(expr)[2]
+            if linear or expr.is_Add or expr.is_Relational:
                 slopes, constant, others = self.split(expr)
                 pending += others
                 if slopes.any():
