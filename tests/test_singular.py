@@ -52,7 +52,7 @@ def evaluate(M, formulas, points):
 
 
 def ends(X, start, t, paths=8000, **options):
-    done = sg.simulate(X, start, t, paths, save="end", rng=2, backend="numpy", **options)
+    done = sg.simulate(X, start, t, paths, save="end", rng=2, **{"backend": "numpy"} | options)
     assert not done.exited.any()
     return done.end
 
@@ -197,7 +197,8 @@ def test_products_and_quotients_lift():
 
 def test_coordinates_that_no_lift_serves_still_simulate():
     unrolled = sg.Chart((x, phi), sp.eye(2) / sp.cosh(x) ** 2)
-    assert_mean(np.tanh(ends(unrolled, [1, 0], 0.3, 2000)[:, 0]), np.tanh(1) * np.exp(-0.3))
+    end = ends(unrolled, [1, 0], 0.3, 2000, backend="auto")
+    assert_mean(np.tanh(end[:, 0]), np.tanh(1) * np.exp(-0.3))
 
 
 def test_mercators_chart_is_the_sphere():

@@ -21,6 +21,7 @@ from symgeo.engines.guiding.refining import Goal, Refinement
 from symgeo.engines.guiding.sampling import local_pairs
 from symgeo.engines.guiding.search import find_routes
 from symgeo.engines.guiding.terrain import inspect_terrain
+from symgeo.engines.resolution import off_singular_points
 from symgeo.errors import AccuracyWarning, SymgeoError
 from symgeo.kernels import arrays
 from symgeo.kernels.interface import Kernels, kernels_of
@@ -185,7 +186,7 @@ def plan_bridges(
     worst: float = _WORST_ERROR,
 ) -> tuple[list[Guides], dict[int, AdaptiveBridge]]:
     """Tuned guides on grids that are fine enough, and other means for the pairs that have none."""
-    blocks = split(len(t), block_size(kernels))
+    blocks, x = split(len(t), block_size(kernels)), off_singular_points(kernels, x, start, t)
     tasks = [
         (kernels, stream, b.start, worst, x[:, b], y[:, b], t[b], start[b])
         for b, stream in zip(blocks, streams(rng, len(blocks)), strict=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import split
+from symgeo.errors import SymgeoError
 from symgeo.kernels.interface import Kernels
 from symgeo.program.program import CONSTANT
 
@@ -15,6 +16,7 @@ _PROBES, _PAIRS_AT_ONCE = 16, 2**14
 _SPACING, _MOST_BOXES = 3.0, 64
 # A switch in time lies in a cell of its own, this share of the time long.
 SWITCH_CELL = 1e-6
+_HAIR = 1e-7  # in standard deviations of the whole path
 
 
 def _blind(kernels: Kernels, x: Array, time: Array, h: Array) -> Array:
@@ -86,6 +88,25 @@ def _home_in(kernels: Kernels, x: Array, y: Array, t: Array, start: Array) -> Ar
         blind = _blind(kernels, points, times, h)
         points, pairs, times = points[:, blind], pairs[blind], times[blind]
     return steps
+
+
+def off_singular_points(kernels: Kernels, x: Array, time: Array | float, t: Any) -> Array:
+    """The points, moved by a hair where the drift is 0/0, as that of f(√(x² + y²)) is at 0."""
+    if not kernels.has_drift:
+        return x
+    drift = kernels("quantity", "given_drift")
+    lanes = np.flatnonzero(np.isnan(drift(x=x, time=time).value).any(axis=0))
+    if not lanes.size:
+        return x
+    x, time, t = x.copy(), *(np.broadcast_to(own, x.shape[1])[lanes] for own in (time, t))
+    draws = np.random.default_rng(0).standard_normal(kernels.noise_size)
+    noise = kernels("noise_at")(x=x[:, lanes], draws=draws).value
+    x[:, lanes] = kernels.settle(kernels("move")(x=x[:, lanes], v=noise * _HAIR * np.sqrt(t)).x)
+    undefined = np.isnan(drift(x=x[:, lanes], time=time).value).any(axis=0)
+    if undefined.any():
+        point = kernels.leave(x[:, lanes[undefined.argmax()]]).round(6).tolist()
+        raise SymgeoError(f"the drift has no value near {point}. Declare a domain in which it has.")
+    return x
 
 
 def switch_times(kernels: Kernels, start: Array, t: Array) -> tuple[Array, Array]:

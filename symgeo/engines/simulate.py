@@ -11,6 +11,7 @@ import numpy as np
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers, generator, one_ahead, split, streams
 from symgeo.engines.pacing import default_step, step_rule, wastes_steps
+from symgeo.engines.resolution import off_singular_points
 from symgeo.engines.stepping import MAX_STEPS, Stepper
 from symgeo.errors import SymgeoError, TooLargeError
 from symgeo.geometry.resolution import jumping_formulas
@@ -74,6 +75,7 @@ def simulate(
     method = _method(kernels, method, project)
     x, batch = kernels.enter(x0, "x0", on_edge=True)
     report = _report_times(t)
+    x = off_singular_points(kernels, x, 0.0, report[-1])
     paths = arrays.count(paths, "paths")
     steps = None if steps is None else arrays.count(steps, "steps")
     if noise is not None:

@@ -21,14 +21,25 @@ _MOST_OPERATIONS = 60
 _CELLS, _FEWEST_CELLS_A_SIDE = (2**12, 2**16, 2**20), 8
 
 
+def _differ_in_sign(kernels: Kernels, functions: list[Any], x: Array, y: Array) -> Array:
+    coords = kernels.model.space.coords
+    functions = [f for f in functions if f.has(*coords) and f.is_polynomial(*coords)]
+    if not functions:
+        return np.zeros(x.shape[1], dtype=bool)
+    here, *there = (np.sign(kernels.evaluate(tuple(functions), p)) for p in (x, *kernels.orbit(y)))
+    return (here * there < 0).any(axis=1).all(axis=0)
+
+
+def are_walled_off(kernels: Kernels, x: Array, y: Array) -> Array:
+    """Whether a factor of a margin changes sign between the points. Paths stop where it is zero."""
+    return _differ_in_sign(kernels, _wall_factors(kernels.model.space), x, y)
+
+
 @np.errstate(all="ignore")
 def are_separate(kernels: Kernels, x: Array, y: Array) -> Array:
     """Whether it is proved, for each pair of columns, that no path from x gets to y."""
-    images, separate = kernels.orbit(y), np.zeros(x.shape[1], dtype=bool)
-    if invariants := _sign_invariants(kernels.model):
-        here = np.sign(kernels.evaluate(invariants, x))
-        there = np.sign([kernels.evaluate(invariants, image) for image in images])
-        separate = (here * there < 0).any(axis=1).all(axis=0)
+    images, separate = kernels.orbit(y), are_walled_off(kernels, x, y)
+    separate |= _differ_in_sign(kernels, _sign_invariants(kernels.model), x, y)
     for cells in _CELLS if kernels.has_edges or kernels.components > kernels.dim else ():
         side, rest = int(cells ** (1 / kernels.size)), np.flatnonzero(~separate)
         if rest.size and side >= _FEWEST_CELLS_A_SIDE:
@@ -46,20 +57,20 @@ def _factors(expr: Any) -> list[Any]:
 
 
 @functools.lru_cache(maxsize=64)
-def _sign_invariants(model: Model) -> tuple[Any, ...]:
-    """Functions of the coordinates whose sign no path changes."""
-    space, found = model.space, []
-    # Paths stop where a margin vanishes, and so where a factor of it does.
-    for edge in space.edges:
-        expr = margin(edge)
-        found += _factors(expr.args[0] if expr.func is sp.Abs else expr)
-    for part in space.parts:
-        found += _determinant(part)
+def _wall_factors(space: Space) -> list[Any]:
+    margins = (expr.args[0] if expr.func is sp.Abs else expr for expr in map(margin, space.edges))
+    return [factor for expr in margins for factor in _factors(expr)]
+
+
+@functools.lru_cache(maxsize=64)
+def _sign_invariants(model: Model) -> list[Any]:
+    """Other functions of the coordinates whose sign no path changes."""
+    parts = model.space.parts
     sources = [*sp.flatten(model.fields), model.scale]
-    sources += [row[i] for part in space.parts for i, row in enumerate(part.metric or ())]
-    candidates = {factor for source in sources for factor in _factors(source)}
-    found += [f for f in sp.ordered(candidates) if _never_vanishes(model, f)]
-    return tuple(f for f in found if f.has(*space.coords) and f.is_polynomial(*space.coords))
+    sources += [row[i] for part in parts for i, row in enumerate(part.metric or ())]
+    candidates = sp.ordered({factor for source in sources for factor in _factors(source)})
+    determinants = [found for part in parts for found in _determinant(part)]
+    return determinants + [f for f in candidates if _never_vanishes(model, f)]
 
 
 def _determinant(part: Space) -> list[Any]:

@@ -152,6 +152,12 @@ def edge_bending(process: Dynamics, inputs: Inputs, edge: int) -> Outputs:
 
 
 @recipe
+def noise_at(process: Dynamics, inputs: Inputs) -> Outputs:
+    x, draws = inputs("x", process.declared.size), inputs("draws", process.model.noise_size)
+    return {"value": process.noise(x, draws)}
+
+
+@recipe
 def coefficients(process: Dynamics, inputs: Inputs) -> Outputs:
     """What shows whether a process stays on its constraints, and whether it is elliptic."""
     geometry, time = process.declared, inputs("time")

@@ -19,7 +19,8 @@ from symgeo.engines.guiding.sampling import Tally, local_pairs, sample_round, we
 from symgeo.engines.guiding.search import find_routes
 from symgeo.engines.guiding.terrain import Terrain, inspect_terrain
 from symgeo.engines.guiding.tuning import tuned_mix
-from symgeo.engines.resolution import MAX_STEPS, one_step_resolves
+from symgeo.engines.resolution import MAX_STEPS, off_singular_points, one_step_resolves
+from symgeo.kernels.components import are_walled_off
 from symgeo.kernels.interface import Kernels
 
 # Where the arc alone leaves more variance than this, routes are worth finding.
@@ -129,7 +130,10 @@ class Refinement:
         kernels, goal = self.kernels, self.goal
         self.value, self.error = np.full(len(t), -np.inf), np.zeros(len(t))
         self.foreseen_error = np.zeros(len(t))
+        x, y = (off_singular_points(kernels, *ends, t) for ends in ((x, start), (y, start + t)))
         legs = list_legs(kernels, x, y, t, start, goal.cut)
+        if kernels.has_edges:
+            legs = legs.take(~are_walled_off(kernels, x, y)[legs.pair])
         if goal.one_step:
             served, value, error = one_step(kernels, legs, goal.one_step)
             self.value[served.pair] = value
