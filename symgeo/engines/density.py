@@ -10,7 +10,7 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers, generator, split, streams
-from symgeo.engines import spectral
+from symgeo.engines import elements, spectral
 from symgeo.engines.guiding.blocks import block_size, wide_blocks
 from symgeo.engines.guiding.refining import Goal, Refinement, Trouble
 from symgeo.errors import AccuracyWarning, SymgeoError
@@ -61,7 +61,7 @@ def log_density(
         AccuracyWarning: Some error is still above `tol`.
     """
     kernels, random = kernels_of(X, backend, workers), generator(rng)
-    arrays.choice(method, "method", ("auto", "bridge", "spectral"))
+    arrays.choice(method, "method", ("auto", "bridge", "spectral", "elements"))
     tol = arrays.positive_number(tol, "tol")
     starts, ends, times, batch = read_pairs(kernels, x, y, t, "log_density")
     value, error = log_densities(kernels, starts, ends, times, 0.0, tol, random, method)
@@ -126,6 +126,8 @@ def log_densities(
         np.broadcast_to(start_time, t.shape),
         _EFFORT * np.clip((0.01 / tol) ** 2, 1, 10),
     )
+    if method == "elements":
+        return elements.log_density(kernels, x, y, t, start, tol)
     value, error = np.full(len(t), -np.inf), np.full(len(t), np.inf)
 
     def improve(estimate: Callable[[Array], tuple[Array, Array]]) -> None:

@@ -1,0 +1,122 @@
+"""A mesh cut along the domain's edges and the coefficients' seams, with its nodes."""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy
+
+from symgeo.backends.job import Array
+from symgeo.engines.elements.lagrange import Element
+from symgeo.engines.elements.region import Region
+from symgeo.engines.elements.scrutiny import Scrutiny
+from symgeo.engines.elements.simplices import Mesh
+
+# A cell stays straight if bending it onto a curve would change its area by more than this anywhere.
+_MOST_STRAIN = 0.7
+
+
+class Fitted:
+    """`parents` are the uncut cells, and `on` says which vertices lie on each of the `curves`."""
+
+    def __init__(self, region: Region, mesh: Mesh, scrutiny: Scrutiny) -> None:
+        self.region, self.curves = region, region.formulas.seams + region.formulas.edges
+        parents, on = np.arange(len(mesh.cells)), np.zeros((0, mesh.points.shape[1]), dtype=bool)
+        for curve, crossed in zip(self.curves, scrutiny.crossed, strict=True):
+            kernel = region.kernels("with_gradients", (curve,))
+            mesh, own, zeros, ends = mesh.cut(lambda p, f=kernel: f(x=region.place(p)).value[0], crossed[parents])  # type: ignore[misc]
+            parents, on = parents[own], np.vstack([np.hstack([on, on[:, ends].all(axis=1)]), zeros])
+        self.mesh, self.parents, self.on = mesh._replace(cells=np.sort(mesh.cells)), parents, on
+        self.vague, self.rim = scrutiny.vague[parents], mesh.rim()
+
+
+class Nodes:
+    """The curved cells that are in the domain, for one element.
+
+    `x` is (coordinates, cells, nodes), and `index` numbers the nodes. Paths are `killed` at some.
+    A vague cell is kept whole, so that no way through it is lost before it has been refined.
+    """
+
+    def __init__(self, fitted: Fitted, element: Element, inside: Array | None = None) -> None:
+        self.element, self._region, mesh = element, fitted.region, fitted.mesh
+        self._mesh, region = mesh, fitted.region
+        vertices = mesh.cells[:, element.nodes]
+        keys = vertices @ mesh.points.shape[1] ** np.arange(vertices.shape[2])
+        _, first, index = np.unique(keys, return_index=True, return_inverse=True)
+        index, vertices = index.reshape(keys.shape), vertices.reshape(keys.size, -1)[first]
+        flat = mesh.together(mesh.points[:, mesh.cells]) @ element.shares.T
+        x = region.place(flat.reshape(len(flat), -1)[:, first])
+        on = fitted.on[:, vertices].all(axis=2)
+        moves = np.zeros_like(x)
+        for curve, chosen in zip(fitted.curves, on & (np.ptp(vertices, axis=1) > 0), strict=True):
+            if chosen.any():
+                moves[:, chosen] = region.onto(curve, x[:, chosen]) - x[:, chosen]
+        x, strain = self._bend(mesh.together(x[:, index]), np.nan_to_num(moves), index)
+        self.killed = np.zeros(len(first), dtype=bool)
+        self.inside = np.ones(len(index), dtype=bool)
+        if region.formulas.margin:
+            centres = x @ element.at(element.shares[:, 1:].mean(axis=0, keepdims=True)).T
+            points = np.concatenate([centres, x], axis=2).reshape(len(x), -1)
+            margins = region.kernels.evaluate(region.formulas.margin, points).reshape(len(index), -1)
+            self.inside = (margins[:, 0] > 0) | fitted.vague if inside is None else inside
+            # An edge may have the domain on both of its sides.
+            slit = on.any(axis=0)[index] & (margins[:, 1:] <= 1e-6 * margins[:, :1])
+            self.killed[index[slit & ~fitted.vague[:, None]]] = self.killed[index[~self.inside]] = True
+        self.x, self.index, self.strain = x[:, self.inside], index[self.inside], strain[self.inside]
+        self.parents, self.vertices = fitted.parents[self.inside], mesh.cells[self.inside]
+        self.rim = fitted.rim[self.inside]
+
+    def _bend(self, x: Array, moves: Array, index: Array) -> tuple[Array, Array]:
+        """The nodes moved wherever that folds no cell, and the strain of the moves left undone."""
+        element, undone = self.element, np.zeros(len(index))
+        inner = (element.shares > 0).all(axis=1) & (element.shares.shape[1] > 2)
+        cells = np.flatnonzero(moves.any(axis=0)[index].any(axis=1))
+        if not cells.size:
+            return x, undone
+        scaled = x[:, cells] / self._region.units[:, None, None]
+        tangents = np.einsum("icn,qan->cqia", scaled - scaled[..., :1], element.slopes)
+        duals = np.linalg.pinv(np.nan_to_num(tangents, posinf=0, neginf=0))
+        while True:
+            own = moves[:, index[cells]]
+            # The middle of a cubic triangle follows its sides as that of a quadratic would.
+            own[..., inner] = own.sum(axis=2, keepdims=True) / 4
+            shifts = np.einsum("icn,qan->cqia", own / self._region.units[:, None, None], element.slopes)
+            strain = np.abs(np.linalg.det(np.eye(shifts.shape[3]) + duals @ shifts) - 1).max(axis=1)
+            folded = ~(strain < _MOST_STRAIN)
+            if not folded.any():
+                x[:, cells] += own
+                return x, undone
+            undone[cells[folded]] = np.nan_to_num(strain[folded], nan=1e3).clip(max=1e3)
+            moves[:, index[cells[folded]]] = 0
+
+    def locate(self, points: Array) -> tuple[Array, Array]:
+        """Each point's cell, and the shape functions there. They are NaN if it is in no cell."""
+        element, units = self.element, self._region.units[:, None]
+        x, count = np.nan_to_num(self.x / units[..., None]), points.shape[1]
+        cells, lanes = nearby(self._region, self.x.min(axis=2), self.x.max(axis=2), points)
+        targets = self._mesh.chords(self.x[:, cells, 0], points[:, lanes]) / units
+        own = (x - x[..., :1])[:, cells]
+        at = np.tile(element.shares[:, 1:].mean(axis=0), (len(cells), 1))
+        for _ in range(6):
+            missing = targets.T - np.einsum("iln,ln->li", own, element.at(at))
+            tangents = np.einsum("iln,lan->lia", own, element.slopes_at(at))
+            at = (at + (np.linalg.pinv(tangents) @ missing[..., None])[..., 0]).clip(-0.3, 1.3)
+        beyond = np.maximum(np.maximum(-at.min(axis=1), at.sum(axis=1) - 1), 0)
+        beyond += np.linalg.norm(missing, axis=1) / np.abs(own).max(axis=(0, 2))
+        best = np.argsort(-np.nan_to_num(beyond, nan=1))
+        best = best[beyond[best] < 0.1]
+        found, shapes = np.zeros(count, dtype=int), np.full((count, x.shape[2]), np.nan)
+        found[lanes[best]], shapes[lanes[best]] = cells[best], element.at(at[best])
+        return found, shapes
+
+
+def nearby(region: Region, lower: Array, upper: Array, points: Array) -> tuple[Array, Array]:
+    """The pairs of a box and a point that is in it or just beside it."""
+    units, periods = region.units, region.periods / region.units
+    x, centres = ((p.T - region.lower) / units for p in (points, np.nan_to_num(lower + upper) / 2))
+    x[:, periods > 0] = x[:, periods > 0] % periods[periods > 0] % periods[periods > 0]
+    tree = scipy.spatial.KDTree(x, boxsize=periods if periods.any() else None)
+    radii = 0.65 * np.nan_to_num((upper - lower).T / units).max(axis=1)
+    boxes = np.flatnonzero(tree.query(centres, p=np.inf)[0] <= radii)
+    found = tree.query_ball_point(centres[boxes], radii[boxes], p=np.inf)
+    lanes = np.concatenate([[], *found]).astype(int)
+    return np.repeat(boxes, [len(own) for own in found]), lanes

@@ -1,0 +1,92 @@
+"""What interval bounds say of each cell of a mesh, so that no feature hides between its nodes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.engines.elements.region import Bounds, Region, enclose
+from symgeo.engines.elements.simplices import Mesh
+
+# A coefficient that departs from linear by less than this over a cell can hide from its quadrature
+# only a bump of a tenth of its unit on a tenth of the cell, which is 1% of that cell's part.
+_BEND = 2.0
+# A jump that moves passes over the nodes, so a small one shows in the solution.
+_FRONT = 0.25
+# Cells are not halved below this share of √t, or of the size of their coordinates.
+_FLOOR, _ROUNDING = 1e-12, 1e-13
+
+
+class Scrutiny(NamedTuple):
+    """An entry for each cell, along the last axis."""
+
+    lower: Array
+    upper: Array
+    side: Array  # its length in the metric of the noise
+    outside: Array
+    crossed: Array  # by each edge and each seam, perhaps
+    vague: Array  # the domain's edge may be there, in a shape that cutting would miss
+    change: Array  # the most that the coefficients can vary by, if their shape is unknown; or 0
+    most_weight: Array
+    smallest: Array  # it cannot be halved
+
+    @property
+    def wild(self) -> Array:
+        """Where anything might happen to a path."""
+        return self.vague | (self.change > 1)
+
+
+def scrutinise(region: Region, mesh: Mesh, start: float, t: float) -> Scrutiny:
+    kernels, formulas = region.kernels, region.formulas
+    corners = mesh.together(region.place(mesh.points)[:, mesh.cells])
+    hull, middle = corners, corners.mean(axis=2)
+    if formulas.equations:
+        # A parabola lies within its ends and the crossing of their tangents.
+        ends, own = mesh.edges()
+        bowed = region.place(mesh.along(ends, 0.5))[:, own]
+        flat = sum(corners[..., i] for i in np.triu_indices(corners.shape[2], 1)) / 2
+        hull = np.concatenate([corners, flat + 2 * mesh.chords(flat, bowed)], axis=2)
+        middle = region.place(mesh.together(mesh.points[:, mesh.cells]).mean(axis=2))
+    # A formula that jumps on a line of the grid, as at the end of a period, is seen from one side.
+    inset = 1e-9 * np.ptp(hull, axis=2)
+    lower, upper = hull.min(axis=2) + inset, hull.max(axis=2) - inset
+    chords = corners - np.roll(corners, 1, axis=2)
+    metric = kernels("weighted_metric")(x=middle).metric
+    side = np.sqrt(np.einsum("icv,ijc,jcv->cv", chords, metric, chords).max(axis=1))
+    span = {"lower": lower, "upper": upper, "time": start, "until": start + t}
+    found = kernels("cell_bounds")(x=middle, side=side, **span)
+    rough = ~(found.bend <= _BEND)
+    if formulas.fronts:
+        fronts = kernels("gradient_bounds", formulas.fronts)(**span)
+        rough |= Bounds(fronts.value, fronts.gradient).may_vanish.any(axis=0) & ~(found.change < _FRONT)
+    outside = unsure = np.zeros(len(side), dtype=bool)
+    if formulas.margin:
+        (low,), (high,) = enclose(kernels, formulas.margin, lower, upper, 2).value
+        outside, unsure = high <= 0, ~(low > 0) & ~(high <= 0)
+    edges, vague = _crossings(region, formulas.edges, lower, upper, unsure)
+    seams, tangled = _crossings(region, formulas.seams, lower, upper, ~outside)
+    change = np.where(rough | tangled, np.nan_to_num(found.change, nan=np.inf, posinf=np.inf), 0)
+    smallest = (upper - lower < _ROUNDING * np.abs(upper)).any(axis=0) if kernels.size == 1 else (
+        (upper - lower < _ROUNDING * np.abs(upper).max(axis=0, keepdims=True)).all(axis=0)
+    )
+    smallest |= (side < _FLOOR * np.sqrt(t)) & ((upper - lower).T < _FLOOR * region.units).all(axis=1)
+    # What is still vague at that size on a surface is a point, which no path meets.
+    vague &= ~smallest | (kernels.dim == 1)
+    crossed = np.vstack([seams, edges])
+    return Scrutiny(lower, upper, side, outside, crossed, vague, change * ~outside, found.most_weight, smallest)
+
+
+def _crossings(region: Region, functions: tuple, lower: Array, upper: Array, where: Array) -> tuple[Array, Array]:
+    """The cells in which each function may vanish, and those where one may do so in a knot."""
+    crossed, tangled = np.zeros((len(functions), len(where)), dtype=bool), np.zeros_like(where)
+    if not functions or not where.any():
+        return crossed, tangled
+    count = len(region.formulas.equations)
+    found = enclose(region.kernels, region.formulas.equations + functions, lower[:, where], upper[:, where], 2)
+    crossed[:, where] = found.may_vanish[count:]
+    for row, cells in enumerate(crossed, count):
+        own = Bounds(*(part[:, [*range(count), row]][..., cells[where]] for part in found))
+        tangled[cells] |= ~own.cones(region.units)[0]
+    return crossed, tangled
