@@ -11,7 +11,7 @@ from symgeo.geometry.compact import induced_metric
 from symgeo.geometry.dynamics import Dynamics
 from symgeo.geometry.riemannian import Field
 from symgeo.program.calculus import derivatives
-from symgeo.program.functions import absolute, log, sqrt
+from symgeo.program.functions import absolute, log, maximum, minimum, sqrt
 from symgeo.program.graph import Tensor, tensor, variables, zeros
 from symgeo.program.intervals import Enclosure, Interval
 from symgeo.program.linalg import Factored, dot
@@ -93,8 +93,22 @@ def gradient_bounds(process: Dynamics, inputs: Inputs, exprs: Any) -> Outputs:
     """Bounds on functions and on their gradients, as (low or high, function, coordinate)."""
     box = _Box(process, inputs)
     x, field = box.free[:-1], process.field(exprs, box.free[-1])
-    gradient = derivatives(field, x, np.eye(len(x))).T
-    return {"value": box.bounds(field(x)), "gradient": box.bounds(gradient)}
+    axes, smooth = np.eye(len(x)), all(e.is_polynomial(*process.model.space.coords) for e in exprs)
+    gradient = derivatives(field, x, axes).T
+    values, slopes = box.bounds(field(x)), box.bounds(gradient)
+    if smooth and process.model.time not in sp.Tuple(*exprs).free_symbols:
+        centre, radii = (box.lower + box.upper) * 0.5, (box.upper - box.lower) * 0.5
+        second = derivatives(lambda z: derivatives(field, z, axes).T, x, axes)
+        slopes = _centred(slopes, derivatives(field, centre, axes).T, box.bounds(second), radii)
+        values = _centred(values, field(centre), slopes.transpose(0, 2, 1), radii)
+    return {"value": values, "gradient": slopes}
+
+
+def _centred(bounds: Tensor, middle: Tensor, slopes: Tensor, radii: Tensor) -> Tensor:
+    """Bounds tightened by the mean value theorem, for terms that cancel."""
+    larger, smaller = np.frompyfunc(maximum, 2, 1), np.frompyfunc(minimum, 2, 1)
+    reach = sum(row * radius for row, radius in zip(larger(-slopes[0], slopes[1]), radii, strict=True))
+    return tensor([larger(bounds[0], middle - reach), smaller(bounds[1], middle + reach)])
 
 
 def _coefficients(process: Dynamics, x: Tensor, time: Any, at: Tensor, side: Any) -> list[Any]:

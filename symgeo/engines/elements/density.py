@@ -95,12 +95,13 @@ class _Adaptation:
         self.scrutiny = scrutinise(region, self.mesh, *self.span)
         self._close_in(pairs.points, math.sqrt(pairs.t.max()))
         seen, halvings = self._beside(pairs.points), 1 + region.formulas.steady + (np.ptp(pairs.t) > 0)
+        rate = 0.0
         for _ in range(_MOST_ROUNDS):
             grid = self._grid(pairs, seen, halvings)
             if len(grid) > MOST_STEPS or len(self.mesh.cells) > _MOST_CELLS[self.kernels.dim]:
                 break
             try:
-                found = Solution(region, self.mesh, self.scrutiny, pairs, grid)
+                found = Solution(region, self.mesh, self.scrutiny, pairs, grid, rate)
             except RuntimeError:  # SuperLU met a zero pivot
                 if os.environ.get("ELDEBUG"): raise
                 break
@@ -108,10 +109,13 @@ class _Adaptation:
             # One lane among many may have more than the mean.
             crowd = min(len(lanes), 30)
             in_space = np.maximum(found.in_space, 0.5 * found.blame.sum())
-            error = in_space + found.in_time + (found.doubt.sum() + found.leak) * crowd
+            # Two grids whose steps are both far too long can agree by chance.
+            hasty = (len(grid) - 1) ** 2 < 4 * found.action
+            in_time = np.maximum(found.in_time, hasty)
+            error = in_space + in_time + found.rounding + (found.doubt.sum() + found.leak) * crowd
             error = np.where(found.separate, 0, np.where(error < 0.5, error, np.inf))
             if os.environ.get("ELDEBUG"):
-                print(f"cells {len(self.mesh.cells)} dofs {found.size} steps {len(grid)-1} lanes {len(lanes)} v {found.value[0]:.5f} space {found.in_space.max():.2g} blame {found.blame.sum():.2g} time {found.in_time.max():.2g} doubt {found.doubt.sum():.2g} leak {found.leak:.2g} wild {self.scrutiny.wild.sum()} vague {self.scrutiny.vague.sum()}")
+                print(f"cells {len(self.mesh.cells)} dofs {found.size} steps {len(grid)-1} lanes {len(lanes)} v {found.value[0]:.5f} space {found.in_space.max():.2g} blame {found.blame.sum():.2g} time {found.in_time.max():.2g} doubt {found.doubt.sum():.2g} leak {found.leak:.2g} rate {rate:.3g} S {found.action:.3g} wild {self.scrutiny.wild.sum()} vague {self.scrutiny.vague.sum()}")
             better = error <= self.error[lanes]
             self.value[lanes[better]] = np.where(found.separate, -np.inf, found.value)[better]
             self.error[lanes[better]] = error[better]
@@ -120,11 +124,12 @@ class _Adaptation:
                 break
             if not (found.joined | found.lost)[going].all():
                 return True
-            if found.leak * crowd > tol / 4 and np.median(np.nan_to_num(in_space[going], nan=1)) + found.doubt.sum() < max(found.leak, 0.3):
+            if found.leak * crowd > tol / 4 and np.median((in_space + in_time)[going]) < 0.3 and found.doubt.sum() < max(3 * found.leak, 0.3):
                 return True
-            in_time, in_space = (np.nan_to_num(e[going], nan=1).max() for e in (found.in_time, in_space))
+            in_time, in_space = (np.nan_to_num(e[going], nan=1).max() for e in (in_time, in_space))
             slow = in_time > max(tol / 4, in_space / 8) and (in_space < 1 or found.blame.sum() < 1)
             halvings += slow
+            rate = found.rate if region.formulas.steady else 0.0
             seen = np.array([self.scrutiny.lower, self.scrutiny.upper])[..., (found.visits > 0.01) & ~self.scrutiny.wild]
             seen = np.concatenate([seen, self._beside(pairs.points)], axis=2)
             if not self._refine(found, in_space, crowd, pairs.take(np.flatnonzero(found.lost)).points) and not slow:
@@ -172,7 +177,7 @@ class _Adaptation:
                 break
             parents = self._bisect(marked)
             left = left[parents] - np.log2(np.bincount(parents))[parents].round()
-            unknown = self.scrutiny.wild if sweep >= dim - 1 else self.scrutiny.wild | (self.scrutiny.change > 0)
+            unknown = self.scrutiny.wild if sweep >= dim - 1 else self.scrutiny.wild | (self.scrutiny.hidden > 0)
             doubted = doubted[parents] & unknown & ~self.scrutiny.smallest
             doubted &= len(parents) < 2 * before + 100
         return len(self.mesh.cells) > before

@@ -34,11 +34,15 @@ MOST_STEPS = 4096
 
 
 class Evolution:
-    """A system's steps over a grid of times, which is even unless the drift depends on time."""
+    """A system's steps over a grid of times, which is even unless the drift depends on time.
 
-    def __init__(self, system: System, grid: Array, steady: bool) -> None:
-        self._system, self._steady, self._kept = system, steady, {}  # type: ignore[var-annotated]
-        self._grid = grid
+    Growth at the given `rate` is taken out exactly. With that of the density sought, a log density
+    of −S takes about √S steps in place of S.
+    """
+
+    def __init__(self, system: System, grid: Array, steady: bool, rate: float) -> None:
+        self._system, self._grid, self._steady, self._rate = system, grid, steady, rate
+        self._kept: dict[int, Any] = {}
         self.durations = np.diff(grid) if steady else np.repeat(np.diff(grid) / 2, 2)
 
     def _factors(self, step: int) -> Any:
@@ -49,7 +53,7 @@ class Evolution:
         if not self._steady:
             times = self._grid[step // 2] + self.durations[step] * (1 + _GAUSS)
             shares = _GAUSS_WEIGHTS * (0.5 + _GAUSS * (1 if step % 2 else -1))
-        factors = self._system.implicit(_POLE * self.durations[step], times, shares)
+        factors = self._system.implicit(_POLE * self.durations[step], self._rate, times, shares)
         # Factors take about a kilobyte for each unknown.
         if len(self._kept) * self._system.size < 2e5:
             self._kept[step] = factors
@@ -65,7 +69,7 @@ class Evolution:
                 stages.append(factors.solve(mass @ stages[-1] if stages else load, "NT"[backward]))
             end = np.tensordot(_WEIGHTS, stages, 1)
             size = np.abs(end).max(axis=0) + 1e-300
-            logs = logs + np.log(size)
+            logs = logs + np.log(size) + self._rate * self.durations[step]
             yield stages[1] / size, end / size, logs
             load = mass @ (end / size)
 

@@ -10,13 +10,14 @@ from symgeo.backends.job import Array
 from symgeo.engines.elements.region import Bounds, Region, enclose
 from symgeo.engines.elements.simplices import Mesh
 
-# A coefficient that departs from linear by less than this over a cell can hide from its quadrature
-# only a bump of a tenth of its unit on a tenth of the cell, which is 1% of that cell's part.
-_BEND = 2.0
+# A coefficient that departs from linear by b over a cell can hide from its quadrature a bump of
+# b/20 on a tenth of the cell. Bounds are looser on triangles, which fill little of their boxes.
+_SLIGHT, _STRONG, _HIDDEN_SHARE = {1: 2.0, 2: 4.0}, 20.0, 0.005
 # A jump that moves passes over the nodes, so a small one shows in the solution.
 _FRONT = 0.25
-# Cells are not halved below this share of √t, or of the size of their coordinates.
-_FLOOR, _ROUNDING = 1e-12, 1e-13
+# Cells are not halved below this share of √t, where rounding would make them leak. At an edge the
+# density vanishes, so only the size of the coordinates sets a limit.
+_FLOOR, _FLOOR_AT_EDGE, _ROUNDING = 1e-9, 1e-30, 1e-13
 
 
 class Scrutiny(NamedTuple):
@@ -28,14 +29,14 @@ class Scrutiny(NamedTuple):
     outside: Array
     crossed: Array  # by each edge and each seam, perhaps
     vague: Array  # the domain's edge may be there, in a shape that cutting would miss
-    change: Array  # the most that the coefficients can vary by, if their shape is unknown; or 0
+    hidden: Array  # the share by which the coefficients may differ from what the quadrature sees
     most_weight: Array
     smallest: Array  # it cannot be halved
 
     @property
     def wild(self) -> Array:
         """Where anything might happen to a path."""
-        return self.vague | (self.change > 1)
+        return self.vague | (self.hidden > 1)
 
 
 def scrutinise(region: Region, mesh: Mesh, start: float, t: float) -> Scrutiny:
@@ -57,7 +58,7 @@ def scrutinise(region: Region, mesh: Mesh, start: float, t: float) -> Scrutiny:
     side = np.sqrt(np.einsum("icv,ijc,jcv->cv", chords, metric, chords).max(axis=1))
     span = {"lower": lower, "upper": upper, "time": start, "until": start + t}
     found = kernels("cell_bounds")(x=middle, side=side, **span)
-    rough = ~(found.bend <= _BEND)
+    rough = ~(found.bend <= _STRONG)
     if formulas.fronts:
         fronts = kernels("gradient_bounds", formulas.fronts)(**span)
         rough |= Bounds(fronts.value, fronts.gradient).may_vanish.any(axis=0) & ~(found.change < _FRONT)
@@ -67,15 +68,15 @@ def scrutinise(region: Region, mesh: Mesh, start: float, t: float) -> Scrutiny:
         outside, unsure = high <= 0, ~(low > 0) & ~(high <= 0)
     edges, vague = _crossings(region, formulas.edges, lower, upper, unsure)
     seams, tangled = _crossings(region, formulas.seams, lower, upper, ~outside)
-    change = np.where(rough | tangled, np.nan_to_num(found.change, nan=np.inf, posinf=np.inf), 0)
-    smallest = (upper - lower < _ROUNDING * np.abs(upper)).any(axis=0) if kernels.size == 1 else (
-        (upper - lower < _ROUNDING * np.abs(upper).max(axis=0, keepdims=True)).all(axis=0)
-    )
-    smallest |= (side < _FLOOR * np.sqrt(t)) & ((upper - lower).T < _FLOOR * region.units).all(axis=1)
+    hidden = np.where(found.bend > _SLIGHT[kernels.dim], found.bend * _HIDDEN_SHARE, 0)
+    hidden = np.where(rough | tangled, np.nan_to_num(found.change, nan=np.inf), hidden)
+    floor, widths = np.where(unsure, _FLOOR_AT_EDGE, _FLOOR), (upper - lower).T / region.units
+    smallest = ~(side > floor * np.sqrt(t)) & (widths.max(axis=1) < floor)
+    smallest |= widths.max(axis=1) < _ROUNDING * np.abs(upper.T / region.units).max(axis=1)
     # What is still vague at that size on a surface is a point, which no path meets.
     vague &= ~smallest | (kernels.dim == 1)
     crossed = np.vstack([seams, edges])
-    return Scrutiny(lower, upper, side, outside, crossed, vague, change * ~outside, found.most_weight, smallest)
+    return Scrutiny(lower, upper, side, outside, crossed, vague, np.where(outside, 0, hidden), found.most_weight, smallest)
 
 
 def _crossings(region: Region, functions: tuple, lower: Array, upper: Array, where: Array) -> tuple[Array, Array]:

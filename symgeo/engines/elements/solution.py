@@ -22,6 +22,7 @@ from symgeo.engines.elements.simplices import Mesh
 from symgeo.engines.elements.system import System
 
 _DEGREE = {1: 4, 2: 3}
+_WEIGHED_STEPS = 16
 
 
 class Pairs(NamedTuple):
@@ -58,15 +59,22 @@ class Reading:
         terms = self.ends.data * u[self.ends.col, self._pairs.columns[self.ends.row]]
         return np.bincount(self.ends.row, terms, len(self.logs))
 
-    def values(self, grid: Array, steady: bool, middles: list[Array] | None = None) -> Array:
+    def values(self, grid: Array, steady: bool, rate: float, middles: list[Array] | None = None) -> Array:
         """log u at each pair's own time. It is NaN where u is not positive."""
-        self.evolution, history = Evolution(self.system, grid, steady), []
-        for middle, end, logs in self.evolution.run(self.load):
+        self.evolution, history = Evolution(self.system, grid, steady, rate), []
+        self.stride = -(-len(self.evolution.durations) // _WEIGHED_STEPS) | 1
+        totals = []
+        for step, (middle, end, logs) in enumerate(self.evolution.run(self.load)):
+            totals.append(logs[self._pairs.columns])
             self.last = self.read(end)
             history.append(np.log(self.last) + logs[self._pairs.columns])
             if middles is not None:
-                middles.append(middle.astype(np.float64))
+                weighed = step % self.stride == 0 or step == len(self.evolution.durations) - 1
+                middles.append(middle if weighed else None)
         t, steps = self._pairs.t, len(history)
+        growth = history[-1] - history[-2]
+        growth = np.where(np.isfinite(growth), growth, totals[-1] - totals[-2])
+        self.rate = float(np.nan_to_num(np.median(growth) / self.evolution.durations[-1]))
         if not np.ptp(t):
             return history[-1] + self.logs
         # t·log u is nearly a polynomial in t, in the tails too.
@@ -103,7 +111,7 @@ class Solution:
     each uncut cell, as means over the lanes. `leak` is the share that the region's rim may affect.
     """
 
-    def __init__(self, region: Region, mesh: Mesh, scrutiny: Scrutiny, pairs: Pairs, grid: Array) -> None:
+    def __init__(self, region: Region, mesh: Mesh, scrutiny: Scrutiny, pairs: Pairs, grid: Array, rate: float) -> None:
         kernels, steady = region.kernels, region.formulas.steady
         fitted, degree = Fitted(region, mesh, scrutiny), _DEGREE[kernels.dim]
         level = kernels("weighted_metric")(x=pairs.points).log_weight.max()
@@ -113,12 +121,12 @@ class Solution:
             for own in (nodes, Nodes(fitted, element(kernels.dim, degree - 1), nodes.inside))
         )
         self.size, self.separate, middles = fine.system.size, fine.separate(), []  # type: ignore[var-annotated]
-        self.lost, self.joined = np.isnan(fine.logs), fine.joined
-        self.value, rough = fine.values(grid, steady, middles), coarse.values(grid, steady)
+        self.value, rough = fine.values(grid, steady, rate, middles), coarse.values(grid, steady, rate)
         self.in_space = np.abs(self.value - rough)
         # Steps of twice the length have at least 16 times the error, once that is small.
-        self.in_time = np.abs(coarse.values(grid[::2], steady) - rough) / 4
+        self.in_time = np.abs(coarse.values(grid[::2], steady, rate) - rough) / 4
         self.value += kernels("weighted_metric")(x=pairs.y[0]).to_declared
+        self.lost, self.joined, self.rate = np.isnan(fine.logs), fine.joined, fine.rate
         self._weigh(fine, coarse.system, pairs, scrutiny, middles)
 
     def _weigh(self, fine: Reading, coarse: System, pairs: Pairs, scrutiny: Scrutiny, middles: list[Array]) -> None:
@@ -133,9 +141,14 @@ class Solution:
         blame, share, visits = np.zeros((3, len(energy)))
         self.leak, portions = 0.0, np.bincount(pairs.columns) / len(sizes)
         backward = fine.evolution.run(fine.ends.T @ weights, backward=True)
-        for (late, _, _), early, h in zip(backward, middles[::-1], fine.evolution.durations[::-1], strict=True):
+        h = 0.0
+        for (late, _, _), early, step in zip(backward, middles[::-1], fine.evolution.durations[::-1], strict=True):
+            h += step
+            if early is None:
+                continue
             u, v = (own[system.index] * system.scales[..., None] for own in (early, late))
             scale = h * portions / ((np.abs(early) * np.abs(system.mass @ late)).sum(axis=0) + 1e-300)
+            h = 0.0
             tops = [_norms(top_energy, nodes.element.top_dual @ own) for own in (u, v)]
             blame += tops[0] * tops[1] @ scale
             # Taking out a constant first keeps rounding from seeming a slope in a tiny cell.
@@ -147,13 +160,15 @@ class Solution:
                 # A path may leave at one place and come back at another.
                 flux = [(own * conductance[:, None] ** 0.5)[nodes.rim].max(axis=0) for own in peaks]
                 self.leak += flux[0] * flux[1] @ scale
+        # Rounding in a cell's stiffness takes or makes that share of what passes through it.
+        self.rounding, self.action = 1e-15 * visits.sum(), share.sum()
         around = np.zeros(nodes.vertices.max() + 1)
         np.maximum.at(around, nodes.vertices.ravel(), np.repeat(visits, nodes.vertices.shape[1]))
         visits = around[nodes.vertices].max(axis=1).clip(max=1)
         blame += share * (np.abs(system.log_mass - coarse.log_mass).clip(max=1) + nodes.strain + system.smeared.clip(max=10))
-        change, smallest = scrutiny.change[nodes.parents], scrutiny.smallest[nodes.parents]
-        wild = scrutiny.vague[nodes.parents] | (((change > 1) | system.broken) & ~smallest)
-        doubt = np.where(wild, visits, share * np.minimum(2 * change, 50))
+        hidden, smallest = scrutiny.hidden[nodes.parents], scrutiny.smallest[nodes.parents]
+        wild = scrutiny.vague[nodes.parents] | (((hidden > 1) | system.broken) & ~smallest)
+        doubt = np.where(wild, visits, share * np.minimum(2 * hidden, 50))
         self.blame, self.doubt, self.visits = (
             np.bincount(nodes.parents, np.nan_to_num(own, nan=1.0), len(scrutiny.side))
             for own in (blame, doubt, visits)

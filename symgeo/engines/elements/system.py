@@ -43,7 +43,7 @@ class System:
         self.broken = broken.reshape(cells, count).any(axis=1)
         self._duals = np.einsum("abl,bil->ail", inverse, np.where(broken, 0, lowered))
         weight = np.where(broken, level, found.log_weight).clip(-1e300, 1e300).reshape(cells, count)
-        wild = (scrutiny.change > 1)[nodes.parents]
+        wild = (scrutiny.hidden > 1)[nodes.parents]
         if not self.kernels.model.has_own_metric:
             hope = np.fmin(scrutiny.most_weight[nodes.parents[wild]], level)
             weight[wild] = np.maximum(weight[wild].max(axis=1), hope)[:, None]
@@ -98,9 +98,9 @@ class System:
         flow = np.einsum("ail,il->al", self._duals, total)
         return np.where(np.abs(flow) < 1e100, flow, 0)
 
-    def implicit(self, step: float, times: Array, shares: Array) -> scipy.sparse.linalg.SuperLU:
-        """The factors of mass − step·generator, with R averaged over the times."""
-        data = self.mass.data + step * self._stiffness
+    def implicit(self, step: float, rate: float, times: Array, shares: Array) -> scipy.sparse.linalg.SuperLU:
+        """The factors of mass − step·(generator − rate), with R averaged over the times."""
+        data = self.mass.data * (1 + step * rate) + step * self._stiffness
         if self.flows:
             flow = self._flow(times, shares).reshape(-1, *self._weights.shape) * self._weights
             data -= step * self._gather(flow.transpose(1, 0, 2).reshape(len(self._weights), -1) @ self._tests)
