@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,9 @@ from symgeo.backends.parallel import Workers, generator, split, streams
 from symgeo.engines import elements, spectral
 from symgeo.engines.guiding.blocks import block_size, wide_blocks
 from symgeo.engines.guiding.refining import Goal, Refinement, Trouble
+from symgeo.engines.resolution import least_steps
 from symgeo.errors import AccuracyWarning, SymgeoError
+from symgeo.geometry.dynamics import margin
 from symgeo.kernels import arrays
 from symgeo.kernels.interface import Kernels, kernels_of
 from symgeo.results.density import Density
@@ -22,6 +23,10 @@ from symgeo.results.density import Density
 _EFFORT, _SECONDS_A_STEP, _SECONDS_A_PAIR = 6e7, 4e-8, 4e-4
 # What it costs even to find out whether the spectral route applies.
 _SECONDS_TO_SURVEY = 0.2
+# From this many steps on, bridges are slower than finite elements, on a curve and on a surface.
+_ROUGH = {1: 16, 2: 64}
+# What bridges then cost, and what a call may spend on elements before it has tried them.
+_SECONDS_A_ROUGH_PAIR, _SECONDS_TO_SPARE = 0.5, 3.0
 
 
 @np.errstate(all="ignore")
@@ -49,7 +54,8 @@ def log_density(
         t: The time.
         tol: The standard error to reach, Monte Carlo and discretisation together.
         method: "bridge" weighs guided bridges. "spectral" sums the generator's eigenfunctions, on
-            compact curves and surfaces. "auto" takes the latter where it is accurate and cheaper.
+            compact curves and surfaces. "elements" solves the Fokker-Planck equation, on any curve
+            or surface. "auto" takes the cheapest that reaches `tol`.
         rng: A seed or a generator.
         backend: "auto", "numpy", "numba" or "cuda".
         workers: A thread count or an executor.
@@ -66,7 +72,10 @@ def log_density(
     starts, ends, times, batch = read_pairs(kernels, x, y, t, "log_density")
     value, error = log_densities(kernels, starts, ends, times, 0.0, tol, random, method)
     if np.isnan(value).any():
-        raise SymgeoError('t is too short for the spectral method to resolve. Use method="bridge".')
+        raise SymgeoError(
+            f'method="{method}" cannot resolve this density: t is too short, y is too far out, or '
+            'the model is too rough. Use method="auto".'
+        )
     warn_if_short(error, tol)
     return Density(
         X, kernels.leave(ends, batch), value.reshape(batch)[()], error.reshape(batch)[()]
@@ -120,46 +129,94 @@ def log_densities(
     method: str = "auto",
 ) -> tuple[Array, Array]:
     """Each lane's log density from x at `start_time` to y a time t later, and its error."""
+    found = _Estimates(kernels, (x, y, t, np.broadcast_to(start_time, t.shape)), tol, rng)
     if method == "spectral":
         return spectral.log_density(kernels, x, y, t, tol)
-    start, effort = (
-        np.broadcast_to(start_time, t.shape),
-        _EFFORT * np.clip((0.01 / tol) ** 2, 1, 10),
-    )
     if method == "elements":
-        return elements.log_density(kernels, x, y, t, start, tol)
-    value, error = np.full(len(t), -np.inf), np.full(len(t), np.inf)
+        if reason := elements.unavailable(kernels):
+            raise SymgeoError(f'method="elements" does not apply, as {reason}. Use method="auto".')
+        return elements.log_density(kernels, *found.pairs, tol)
+    solvers = method == "auto" and kernels.dim <= 2
+    if solvers:
+        seconds = _SECONDS_A_PAIR * (0.01 / tol) ** 2
+        found.by_eigenfunctions(seconds + _seconds_to_compile(kernels) / max(len(t), 1))
+        if (seconds := seconds * len(found.short)) > _SECONDS_TO_SURVEY:
+            found.by_elements(found.short, seconds / 2, budget=seconds)
+        rough = found.short[least_steps(kernels, *found.take(found.short)) >= _ROUGH[kernels.dim]]
+        found.by_elements(rough, _SECONDS_A_ROUGH_PAIR * len(rough) + _SECONDS_TO_SPARE)
+        if kernels.has_edges and any(kernels.reach):
+            found.by_elements(
+                found.short[_near_edge(kernels, *found.take(found.short)[:3])], _SECONDS_TO_SPARE
+            )
+    if len(found.short) > block_size(kernels):
+        found.by_bridges(1 / 64, Trouble.ARCS)
+    if solvers:
+        found.by_bridges(1 / 16, Trouble.CHEAP_ROUTES)
+        found.by_eigenfunctions(_SECONDS_A_ROUGH_PAIR)
+        found.by_elements(found.short)
+        found.by_eigenfunctions(found.effort * _SECONDS_A_STEP)
+    found.by_bridges(1, Trouble.ANY)
+    return found.value, found.error
 
-    def improve(estimate: Callable[[Array], tuple[Array, Array]]) -> None:
-        """Try another way on the pairs that are still short of `tol`, and keep what is better."""
-        lanes = np.flatnonzero(~(error <= tol))
-        if lanes.size:
-            new_value, new_error = estimate(lanes)
-            better = (new_error < error[lanes]) | (np.isinf(value[lanes]) & np.isfinite(new_value))
-            value[lanes[better]], error[lanes[better]] = new_value[better], new_error[better]
 
-    def by_bridges(share: float, most: Trouble) -> None:
-        goal = Goal(0.8 * tol, 0.6 * tol, effort * share, most=most, one_step=tol / 2)
-        improve(lambda i: _by_bridges(kernels, goal, rng, x[:, i], y[:, i], t[i], start[i]))
+class _Estimates:
+    """The best value so far in each lane of the `pairs`, which are x, y, t and the start times."""
 
-    def by_eigenfunctions(seconds_a_pair: float) -> None:
-        lanes = np.flatnonzero(~(error <= tol))
-        if spectral_pays(kernels, t[lanes], len(lanes), seconds_a_pair):
-            budget = seconds_a_pair * len(lanes)
-            improve(lambda i: spectral.log_density(kernels, x[:, i], y[:, i], t[i], tol, budget))
+    def __init__(
+        self,
+        kernels: Kernels,
+        pairs: tuple[Array, Array, Array, Array],
+        tol: float,
+        rng: np.random.Generator,
+    ) -> None:
+        self._kernels, self.pairs, self._tol, self._rng = kernels, pairs, tol, rng
+        self.effort = _EFFORT * np.clip((0.01 / tol) ** 2, 1, 10)
+        self.value, self.error = np.full(len(pairs[2]), -np.inf), np.full(len(pairs[2]), np.inf)
+        self._solved = np.zeros(len(self.value), dtype=bool)
 
-    either = method == "auto" and kernels.dim <= 2
-    if either:
-        by_eigenfunctions(
-            _SECONDS_A_PAIR * (0.01 / tol) ** 2 + _seconds_to_compile(kernels) / max(len(t), 1)
-        )
-    if np.count_nonzero(~(error <= tol)) > block_size(kernels):
-        by_bridges(1 / 64, Trouble.ARCS)
-    if either:
-        by_bridges(1 / 16, Trouble.CHEAP_ROUTES)
-        by_eigenfunctions(effort * _SECONDS_A_STEP)
-    by_bridges(1, Trouble.ANY)
-    return value, error
+    @property
+    def short(self) -> Array:
+        """The lanes whose error is still above `tol`."""
+        return np.flatnonzero(~(self.error <= self._tol))
+
+    def take(self, lanes: Array) -> tuple[Array, Array, Array, Array]:
+        x, y, t, start = self.pairs
+        return x[:, lanes], y[:, lanes], t[lanes], start[lanes]
+
+    def _keep(self, lanes: Array, value: Array, error: Array) -> None:
+        better = (error < self.error[lanes]) | (np.isinf(self.error[lanes]) & np.isfinite(value))
+        self.value[lanes[better]], self.error[lanes[better]] = value[better], error[better]
+
+    def by_bridges(self, share: float, most: Trouble) -> None:
+        if (lanes := self.short).size:
+            tol = self._tol
+            goal = Goal(0.8 * tol, 0.6 * tol, self.effort * share, most=most, one_step=tol / 2)
+            self._keep(lanes, *_by_bridges(self._kernels, goal, self._rng, *self.take(lanes)))
+
+    def by_eigenfunctions(self, seconds_a_pair: float) -> None:
+        x, y, t, _ = self.take(lanes := self.short)
+        if spectral_pays(self._kernels, t, len(t), seconds_a_pair):
+            budget = seconds_a_pair * len(t)
+            self._keep(lanes, *spectral.log_density(self._kernels, x, y, t, self._tol, budget))
+
+    def by_elements(self, lanes: Array, seconds: float = np.inf, budget: float = np.inf) -> None:
+        """Solve for these lanes, if that is expected to take less than `seconds`."""
+        x, y, t, start = self.take(lanes := lanes[~self._solved[lanes]])
+        if lanes.size and elements.seconds(self._kernels, x, t, start) < seconds:
+            self._keep(
+                lanes, *elements.log_density(self._kernels, x, y, t, start, self._tol, budget)
+            )
+            self._solved[lanes] = np.isinf(budget)
+
+
+def _near_edge(kernels: Kernels, x: Array, y: Array, t: Array) -> Array:
+    """Whether bounds leave room for an edge within three standard deviations of each pair."""
+    ends = np.array([x, kernels.nearest_images(y, x)])
+    rates = np.array([kernels("unit_fields")(x=end).velocity for end in ends])
+    room = 3 * np.sqrt(kernels.speed * t * (rates**2).sum(axis=1).max(axis=0))
+    box = {"lower": ends.min(axis=0) - room, "upper": ends.max(axis=0) + room, "until": 0.0}
+    margins = tuple(map(margin, kernels.model.space.edges))
+    return ~(kernels("enclosure", margins)(**box).low > 0).all(axis=0)
 
 
 def _seconds_to_compile(kernels: Kernels) -> float:

@@ -10,6 +10,7 @@ import sympy as sp
 from symgeo.geometry.compact import induced_metric
 from symgeo.geometry.dynamics import Dynamics
 from symgeo.geometry.riemannian import Field
+from symgeo.geometry.switches import may_jump
 from symgeo.program.calculus import derivatives
 from symgeo.program.functions import absolute, log, maximum, minimum, sqrt
 from symgeo.program.graph import Tensor, tensor, variables, zeros
@@ -23,7 +24,9 @@ def _steady_potential(process: Dynamics) -> Any:
     model = process.model
     if model.potential is None or model.has_own_metric:
         return sp.S.Zero
-    return sp.Add(*(U for U in sp.Add.make_args(model.potential) if model.time not in U.free_symbols))
+    return sp.Add(
+        *(U for U in sp.Add.make_args(model.potential) if model.time not in U.free_symbols)
+    )
 
 
 def _log_weight(process: Dynamics) -> Field:
@@ -36,6 +39,11 @@ def _log_weight(process: Dynamics) -> Field:
     if not model.has_own_metric:
         return lambda x: process.evaluate(_steady_potential(process), x) * (-2 / process.speed)
     power = (1 if model.form == "stratonovich" else 2) / dim - 1
+    if model.fields and may_jump(
+        tuple(p.metric or () for p in model.space.parts), model.space.coords
+    ):
+        # Noise fields know nothing of the declared metric, so its jumps must stay out.
+        return lambda x: process.geometry.log_volume(x) * power
     return lambda x: process.volume_ratio(x) * power
 
 
@@ -107,7 +115,9 @@ def gradient_bounds(process: Dynamics, inputs: Inputs, exprs: Any) -> Outputs:
 def _centred(bounds: Tensor, middle: Tensor, slopes: Tensor, radii: Tensor) -> Tensor:
     """Bounds tightened by the mean value theorem, for terms that cancel."""
     larger, smaller = np.frompyfunc(maximum, 2, 1), np.frompyfunc(minimum, 2, 1)
-    reach = sum(row * radius for row, radius in zip(larger(-slopes[0], slopes[1]), radii, strict=True))
+    reach = sum(
+        row * radius for row, radius in zip(larger(-slopes[0], slopes[1]), radii, strict=True)
+    )
     return tensor([larger(bounds[0], middle - reach), smaller(bounds[1], middle + reach)])
 
 
@@ -172,4 +182,7 @@ def span_bounds(process: Dynamics, inputs: Inputs) -> Outputs:
         push = zeros(len(x)) if model.drift is None else process.evaluate(model.drift, x, when[0])
         return push - process.declared.grad(process.field(moving, when[0]), x)
 
-    return {"change": box.widths(drift(time)), "bend": box.widths(derivatives(drift, time, [[1.0]])[0])}
+    return {
+        "change": box.widths(drift(time)),
+        "bend": box.widths(derivatives(drift, time, [[1.0]])[0]),
+    }

@@ -1,5 +1,5 @@
 """Transition densities on curves and surfaces, by adaptive finite elements."""
 
-from symgeo.engines.elements.density import log_density, unavailable
+from symgeo.engines.elements.density import log_density, seconds, unavailable
 
-__all__ = ["log_density", "unavailable"]
+__all__ = ["log_density", "seconds", "unavailable"]

@@ -40,10 +40,12 @@ class Evolution:
     of −S takes about √S steps in place of S.
     """
 
-    def __init__(self, system: System, grid: Array, steady: bool, rate: float) -> None:
-        self._system, self._grid, self._steady, self._rate = system, grid, steady, rate
+    def __init__(self, system: System, grid: Array, rate: float) -> None:
+        self._system, self._grid, self._steady = system, grid, system.steady
+        # Somewhere the density may not decay at all, and that must stay clear of the pole.
+        self._rate = max(rate, -0.5 / _POLE / np.diff(grid).max())
         self._kept: dict[int, Any] = {}
-        self.durations = np.diff(grid) if steady else np.repeat(np.diff(grid) / 2, 2)
+        self.durations = np.diff(grid) if self._steady else np.repeat(np.diff(grid) / 2, 2)
 
     def _factors(self, step: int) -> Any:
         step = 0 if self._steady else step
@@ -62,11 +64,13 @@ class Evolution:
     def run(self, load: Array, backward: bool = False) -> Iterator[tuple[Array, Array, Array]]:
         """From point masses in columns: each step's middle and end, and the log of their scale."""
         mass, steps = self._system.mass, range(len(self.durations))
-        logs = np.zeros(load.shape[1])
+        # SuperLU solves faster with the transpose, which is the same where nothing flows.
+        logs, way = np.zeros(load.shape[1]), "N" if self._system.flows and not backward else "T"
         for step in reversed(steps) if backward else steps:
-            factors, stages = self._factors(step), []  # type: ignore[var-annotated]
-            for _ in range(_STAGES):
-                stages.append(factors.solve(mass @ stages[-1] if stages else load, "NT"[backward]))
+            factors = self._factors(step)
+            stages = [factors.solve(load, way)]
+            for _ in range(1, _STAGES):
+                stages.append(factors.solve(mass @ stages[-1], way))
             end = np.tensordot(_WEIGHTS, stages, 1)
             size = np.abs(end).max(axis=0) + 1e-300
             logs = logs + np.log(size) + self._rate * self.durations[step]
@@ -82,14 +86,21 @@ def time_grid(region: Region, lower: Array, upper: Array, start: float, t: float
     while len(grid) <= MOST_STEPS:
         count, h = len(grid) - 1, np.repeat(np.diff(grid), lower.shape[1])
         ends = np.repeat(grid[:-1], lower.shape[1]) + 1e-6 * h
-        span = {"lower": np.tile(lower, count), "upper": np.tile(upper, count), "time": ends, "until": ends + h * (1 - 2e-6)}
+        span = {
+            "lower": np.tile(lower, count),
+            "upper": np.tile(upper, count),
+            "time": ends,
+            "until": ends + h * (1 - 2e-6),
+        }
         found = kernels("span_bounds")(**span)
         tame = found.change * h < _JUMP * deviations
         smooth = found.bend * h**2 < _BEND * deviations
         if formulas.fronts:
             fronts = kernels("gradient_bounds", formulas.fronts)(**span)
             smooth &= ~Bounds(fronts.value, fronts.gradient).may_vanish.any(axis=0)
-        long = ~(tame | smooth).all(axis=0).reshape(count, -1).all(axis=1) & (np.diff(grid) > 1e-9 * t)
+        long = ~(tame | smooth).all(axis=0).reshape(count, -1).all(axis=1) & (
+            np.diff(grid) > 1e-9 * t
+        )
         if not long.any():
             break
         grid = np.union1d(grid, (grid[1:] + grid[:-1])[long] / 2)
@@ -100,7 +111,11 @@ def _switches(region: Region, start: float, t: float) -> Array:
     """The times at which the drift may switch, by bisection of the spans that bounds leave open."""
     if not region.formulas.moments:
         return np.zeros(0)
-    kernel, times, h = region.kernels("gradient_bounds", region.formulas.moments), np.array([start]), t
+    kernel, times, h = (
+        region.kernels("gradient_bounds", region.formulas.moments),
+        np.array([start]),
+        t,
+    )
     while h > 1e-12 * t and len(times) <= MOST_STEPS:
         h /= 2
         times = np.append(times, times + h)

@@ -23,7 +23,9 @@ class Fitted:
         parents, on = np.arange(len(mesh.cells)), np.zeros((0, mesh.points.shape[1]), dtype=bool)
         for curve, crossed in zip(self.curves, scrutiny.crossed, strict=True):
             kernel = region.kernels("with_gradients", (curve,))
-            mesh, own, zeros, ends = mesh.cut(lambda p, f=kernel: f(x=region.place(p)).value[0], crossed[parents])  # type: ignore[misc]
+            mesh, own, zeros, ends = mesh.cut(
+                lambda p, f=kernel: f(x=region.place(p)).value[0], crossed[parents]
+            )  # type: ignore[misc]
             parents, on = parents[own], np.vstack([np.hstack([on, on[:, ends].all(axis=1)]), zeros])
         self.mesh, self.parents, self.on = mesh._replace(cells=np.sort(mesh.cells)), parents, on
         self.vague, self.rim = scrutiny.vague[parents], mesh.rim()
@@ -56,11 +58,15 @@ class Nodes:
         if region.formulas.margin:
             centres = x @ element.at(element.shares[:, 1:].mean(axis=0, keepdims=True)).T
             points = np.concatenate([centres, x], axis=2).reshape(len(x), -1)
-            margins = region.kernels.evaluate(region.formulas.margin, points).reshape(len(index), -1)
+            margins = region.kernels.evaluate(region.formulas.margin, points).reshape(
+                len(index), -1
+            )
             self.inside = (margins[:, 0] > 0) | fitted.vague if inside is None else inside
             # An edge may have the domain on both of its sides.
             slit = on.any(axis=0)[index] & (margins[:, 1:] <= 1e-6 * margins[:, :1])
-            self.killed[index[slit & ~fitted.vague[:, None]]] = self.killed[index[~self.inside]] = True
+            self.killed[index[slit & ~fitted.vague[:, None]]] = self.killed[index[~self.inside]] = (
+                True
+            )
         self.x, self.index, self.strain = x[:, self.inside], index[self.inside], strain[self.inside]
         self.parents, self.vertices = fitted.parents[self.inside], mesh.cells[self.inside]
         self.rim = fitted.rim[self.inside]
@@ -79,7 +85,9 @@ class Nodes:
             own = moves[:, index[cells]]
             # The middle of a cubic triangle follows its sides as that of a quadratic would.
             own[..., inner] = own.sum(axis=2, keepdims=True) / 4
-            shifts = np.einsum("icn,qan->cqia", own / self._region.units[:, None, None], element.slopes)
+            shifts = np.einsum(
+                "icn,qan->cqia", own / self._region.units[:, None, None], element.slopes
+            )
             strain = np.abs(np.linalg.det(np.eye(shifts.shape[3]) + duals @ shifts) - 1).max(axis=1)
             folded = ~(strain < _MOST_STRAIN)
             if not folded.any():

@@ -10,6 +10,7 @@ import sympy as sp
 
 from symgeo.geometry.declarations import Model, Vector, free_symbols
 from symgeo.geometry.dynamics import margin
+from symgeo.geometry.switches import may_jump
 
 # Each absolute value doubles a formula's branches, and each branch is a pass over the mesh.
 _MOST_BRANCHES = 16
@@ -30,7 +31,7 @@ class Formulas(NamedTuple):
 @functools.lru_cache(maxsize=64)
 def formulas_of(model: Model) -> Formulas:
     parts, coords = model.space.parts, set(model.space.coords)
-    shape = [(part.metric or (), part.embedding or ()) for part in parts]
+    shape = [(part.metric or (), part.embedding or (), part.equations) for part in parts]
     given = sp.Tuple(*shape, model.drift or (), model.potential or 0, model.scale, model.fields)
     switches = _smooth_pieces([f for node in sp.preorder_traversal(given) for f in _switches(node)])
     timed = [f for f in switches if model.time in f.free_symbols]
@@ -44,6 +45,16 @@ def formulas_of(model: Model) -> Formulas:
         tuple(f for f in timed if f.free_symbols & coords),
         model.time not in free_symbols(given),
     )
+
+
+@functools.lru_cache(maxsize=64)
+def has_awkward_jump(model: Model) -> bool:
+    """Whether a coefficient may jump in a way that the speed measure does not take up."""
+    coords, terms = model.space.coords, sp.Add.make_args(model.potential or sp.S.Zero)
+    pushing = tuple(U for U in terms if model.has_own_metric or model.time in U.free_symbols)
+    entries = [entry for field in model.fields for entry in field if entry != 0]
+    shape = tuple(entry / entries[0] for entry in entries) if model.space.dim > 1 else ()
+    return may_jump(pushing + shape, coords)
 
 
 def _switches(node: Any) -> list[Any]:

@@ -17,7 +17,7 @@ from symgeo.engines.elements.simplices import Mesh, triangulate
 from symgeo.kernels.interface import Kernels
 
 # Gradients within this sine of their mean keep a zero set a graph over its box, with room to spare.
-_CONE = 0.4
+_CONE = 0.5
 _MOST_BOXES, _MOST_HALVINGS = {1: 20_000, 2: 5_000}, 60
 # To avoid slivers, a vertex is on a level set or this many sides of a box from it. No sign changes.
 _SNAP = 0.15
@@ -40,7 +40,10 @@ class Bounds(NamedTuple):
         This is the test of Plantinga and Vegter (2004), for several functions.
         """
         low, high = self.gradient * units[:, None]
-        middle, radius = (high + low) / 2, np.nan_to_num((high - low) / 2, nan=1e150).clip(max=1e150)
+        middle, radius = (
+            (high + low) / 2,
+            np.nan_to_num((high - low) / 2, nan=1e150).clip(max=1e150),
+        )
         middle = np.nan_to_num(middle, posinf=0, neginf=0)
         size = np.linalg.norm(np.abs(middle) + radius, axis=1, keepdims=True) + 1e-300
         gram = np.einsum("ail,bil->lab", middle / size, middle / size)
@@ -56,7 +59,9 @@ def enclose(kernels: Kernels, exprs: Any, lower: Array, upper: Array, pieces: in
         low, high = (end[:, start : start + step, None] for end in (lower, upper))
         ends = [(low + (high - low) * (shares + i) / pieces).reshape(len(low), -1) for i in (0, 1)]
         parts = kernels("gradient_bounds", exprs)(lower=ends[0], upper=ends[1], until=0.0)
-        grouped = (p.reshape(*p.shape[:-1], -1, shares.shape[-1]) for p in (parts.value, parts.gradient))
+        grouped = (
+            p.reshape(*p.shape[:-1], -1, shares.shape[-1]) for p in (parts.value, parts.gradient)
+        )
         found.append([np.array([p[0].min(axis=-1), p[1].max(axis=-1)]) for p in grouped])
     return Bounds(*(np.concatenate(part, axis=-1) for part in zip(*found, strict=True)))
 
@@ -125,7 +130,10 @@ class Region:
         for iteration in range(40):
             if not active.size:
                 break
-            found, along = self.kernels("with_gradients", equations)(x=x[:, active]), directions[..., active]
+            found, along = (
+                self.kernels("with_gradients", equations)(x=x[:, active]),
+                directions[..., active],
+            )
             amounts = _solve(np.einsum("ail,bil->lab", found.gradient, along), found.value)
             # Half steps end the cycles that Newton's method can fall into on a rippled set.
             x[:, active] -= np.einsum("al,ail->il", amounts, along) * (1 if iteration < 8 else 0.5)
@@ -149,7 +157,9 @@ class Region:
         chords, scales = mesh.chords(start, end), np.diagonal(self.metric)[:, None]
         metric = self.kernels("weighted_metric")(x=start + chords / 2).metric
         plain = (scales * chords**2).sum(axis=0)
-        own = np.einsum("il,ijl,jl->l", chords, metric, chords) / (np.einsum("iil->il", metric) / scales).sum(axis=0)
+        own = np.einsum("il,ijl,jl->l", chords, metric, chords) / (
+            np.einsum("iil->il", metric) / scales
+        ).sum(axis=0)
         # The plain part keeps cells from growing ever thinner where the metric degenerates.
         return np.where((own > 0) & (own < np.inf), own, plain) + 1e-3 * plain
 

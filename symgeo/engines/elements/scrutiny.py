@@ -39,7 +39,7 @@ class Scrutiny(NamedTuple):
         return self.vague | (self.hidden > 1)
 
 
-def scrutinise(region: Region, mesh: Mesh, start: float, t: float) -> Scrutiny:
+def scrutinise(region: Region, mesh: Mesh, start: float, t: float, tol: float) -> Scrutiny:
     kernels, formulas = region.kernels, region.formulas
     corners = mesh.together(region.place(mesh.points)[:, mesh.cells])
     hull, middle = corners, corners.mean(axis=2)
@@ -61,31 +61,50 @@ def scrutinise(region: Region, mesh: Mesh, start: float, t: float) -> Scrutiny:
     rough = ~(found.bend <= _STRONG)
     if formulas.fronts:
         fronts = kernels("gradient_bounds", formulas.fronts)(**span)
-        rough |= Bounds(fronts.value, fronts.gradient).may_vanish.any(axis=0) & ~(found.change < _FRONT)
-    outside = unsure = np.zeros(len(side), dtype=bool)
+        rough |= Bounds(fronts.value, fronts.gradient).may_vanish.any(axis=0) & ~(
+            found.change < _FRONT
+        )
+    outside = unsure = beside = np.zeros(len(side), dtype=bool)
     if formulas.margin:
         (low,), (high,) = enclose(kernels, formulas.margin, lower, upper, 2).value
         outside, unsure = high <= 0, ~(low > 0) & ~(high <= 0)
+        wider = (lower - 8 * (upper - lower), upper + 8 * (upper - lower))
+        beside = enclose(kernels, formulas.margin, *wider).may_vanish[0]
     edges, vague = _crossings(region, formulas.edges, lower, upper, unsure)
     seams, tangled = _crossings(region, formulas.seams, lower, upper, ~outside)
-    hidden = np.where(found.bend > _SLIGHT[kernels.dim], found.bend * _HIDDEN_SHARE, 0)
+    slight = _SLIGHT[kernels.dim] * min(tol / 0.01, 1) ** 0.25
+    hidden = np.where(found.bend > slight, found.bend * _HIDDEN_SHARE, 0)
     hidden = np.where(rough | tangled, np.nan_to_num(found.change, nan=np.inf), hidden)
-    floor, widths = np.where(unsure, _FLOOR_AT_EDGE, _FLOOR), (upper - lower).T / region.units
+    floor, widths = np.where(beside, _FLOOR_AT_EDGE, _FLOOR), (upper - lower).T / region.units
     smallest = ~(side > floor * np.sqrt(t)) & (widths.max(axis=1) < floor)
     smallest |= widths.max(axis=1) < _ROUNDING * np.abs(upper.T / region.units).max(axis=1)
     # What is still vague at that size on a surface is a point, which no path meets.
     vague &= ~smallest | (kernels.dim == 1)
     crossed = np.vstack([seams, edges])
-    return Scrutiny(lower, upper, side, outside, crossed, vague, np.where(outside, 0, hidden), found.most_weight, smallest)
+    return Scrutiny(
+        lower,
+        upper,
+        side,
+        outside,
+        crossed,
+        vague,
+        np.where(outside, 0, hidden),
+        found.most_weight,
+        smallest,
+    )
 
 
-def _crossings(region: Region, functions: tuple, lower: Array, upper: Array, where: Array) -> tuple[Array, Array]:
+def _crossings(
+    region: Region, functions: tuple, lower: Array, upper: Array, where: Array
+) -> tuple[Array, Array]:
     """The cells in which each function may vanish, and those where one may do so in a knot."""
     crossed, tangled = np.zeros((len(functions), len(where)), dtype=bool), np.zeros_like(where)
     if not functions or not where.any():
         return crossed, tangled
     count = len(region.formulas.equations)
-    found = enclose(region.kernels, region.formulas.equations + functions, lower[:, where], upper[:, where], 2)
+    found = enclose(
+        region.kernels, region.formulas.equations + functions, lower[:, where], upper[:, where], 2
+    )
     crossed[:, where] = found.may_vanish[count:]
     for row, cells in enumerate(crossed, count):
         own = Bounds(*(part[:, [*range(count), row]][..., cells[where]] for part in found))

@@ -95,7 +95,9 @@ class Mesh(NamedTuple):
             marked = chosen[own].any(axis=1) & ~chosen[longest]
         return self.split(ends[:, order[chosen]], 0.5)
 
-    def cut(self, function: Callable[[Array], Array], where: Array) -> tuple[Mesh, Array, Array, Array]:
+    def cut(
+        self, function: Callable[[Array], Array], where: Array
+    ) -> tuple[Mesh, Array, Array, Array]:
         """Split the edges of the cells `where` at the zeros of a function.
 
         Also returns the parents, which vertices are zeros, and the ends of the edges that were split.

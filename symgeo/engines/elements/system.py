@@ -26,7 +26,9 @@ _PECLET = 8.0
 class System:
     """`level` is the log weight up to which a wild cell is given the benefit of the doubt."""
 
-    def __init__(self, region: Region, nodes: Nodes, scrutiny: Scrutiny, level: float, span: Array) -> None:
+    def __init__(
+        self, region: Region, nodes: Nodes, scrutiny: Scrutiny, level: float, span: Array
+    ) -> None:
         self.kernels, self.nodes, element = region.kernels, nodes, nodes.element
         size, cells, _ = nodes.x.shape
         self._points = (nodes.x @ element.values.T).reshape(size, -1)
@@ -38,7 +40,9 @@ class System:
         inverse, volume = _invert(np.einsum("ail,bil->abl", lowered, tangents))
         # Where a formula has no value the cell is wild, and any stand-in will do.
         broken = ~np.isfinite(inverse.sum(axis=(0, 1)) + np.log(volume) + np.tanh(found.log_weight))
-        plain = np.einsum("ail,ij,bjl->abl", tangents[..., broken], region.metric, tangents[..., broken])
+        plain = np.einsum(
+            "ail,ij,bjl->abl", tangents[..., broken], region.metric, tangents[..., broken]
+        )
         inverse[..., broken], volume[broken] = map(np.nan_to_num, _invert(plain))
         self.broken = broken.reshape(cells, count).any(axis=1)
         self._duals = np.einsum("abl,bil->ail", inverse, np.where(broken, 0, lowered))
@@ -56,9 +60,12 @@ class System:
         self.size = int(free.sum())
         self.index = np.where(free, np.cumsum(free) - 1, 0)[nodes.index]
         self.scales = np.exp((top[:, None] - self._levels[nodes.index]) / 2) * free[nodes.index]
-        self._pattern(free[nodes.index])
+        self.free, self.steady = free[nodes.index], region.formulas.steady
+        self._pattern(self.free)
 
-        self._tests = np.einsum("qan,qm->aqnm", element.slopes, element.values).reshape(dim * count, -1)
+        self._tests = np.einsum("qan,qm->aqnm", element.slopes, element.values).reshape(
+            dim * count, -1
+        )
         # A pulse has no time to make the solution grow, so the typical flow is what counts.
         times = np.linspace(*span, 1 if region.formulas.steady else 7)
         speeds = [np.abs(self._flow(time)).sum(axis=0) for time in times]
@@ -70,18 +77,26 @@ class System:
         extra = self.smeared * np.einsum("aacq->cq", inverse).mean(axis=1) / dim
         inverse = inverse + np.eye(dim)[..., None, None] * extra[:, None]
         products = np.einsum("qan,qbm->abqnm", element.slopes, element.slopes).reshape(-1, width**2)
-        self.stiffness = ((inverse * self._weights).transpose(2, 0, 1, 3).reshape(cells, -1) @ products).reshape(cells, width, width)
+        self.stiffness = (
+            (inverse * self._weights).transpose(2, 0, 1, 3).reshape(cells, -1) @ products
+        ).reshape(cells, width, width)
         squares = np.einsum("qn,qm->qnm", element.values, element.values).reshape(count, -1)
         self.masses = (self._weights @ squares).reshape(cells, width, width)
         self.log_mass = top + np.log(self._weights.sum(axis=1))
-        self.mass, self._stiffness = self._matrix(self._gather(self.masses)), self._gather(self.stiffness)
+        self.mass, self._stiffness = (
+            self._matrix(self._gather(self.masses)),
+            self._gather(self.stiffness),
+        )
 
     def _pattern(self, free: Array) -> None:
         self._entries = np.flatnonzero(free[:, :, None] & free[:, None])
         keys = (self.index[:, :, None] + self.size * self.index[:, None]).ravel()[self._entries]
         keys, self._slots = np.unique(keys, return_inverse=True)
         columns, rows = np.divmod(keys, max(self.size, 1))
-        self._layout = rows.astype(np.int32), np.searchsorted(columns, np.arange(self.size + 1)).astype(np.int32)
+        self._layout = (
+            rows.astype(np.int32),
+            np.searchsorted(columns, np.arange(self.size + 1)).astype(np.int32),
+        )
         self._factors = (self.scales[:, :, None] * self.scales[:, None]).ravel()[self._entries]
 
     def _gather(self, blocks: Array) -> Array:
@@ -98,14 +113,24 @@ class System:
         flow = np.einsum("ail,il->al", self._duals, total)
         return np.where(np.abs(flow) < 1e100, flow, 0)
 
-    def implicit(self, step: float, rate: float, times: Array, shares: Array) -> scipy.sparse.linalg.SuperLU:
+    def implicit(
+        self, step: float, rate: float, times: Array, shares: Array
+    ) -> scipy.sparse.linalg.SuperLU:
         """The factors of mass − step·(generator − rate), with R averaged over the times."""
         data = self.mass.data * (1 + step * rate) + step * self._stiffness
         if self.flows:
             flow = self._flow(times, shares).reshape(-1, *self._weights.shape) * self._weights
-            data -= step * self._gather(flow.transpose(1, 0, 2).reshape(len(self._weights), -1) @ self._tests)
+            data -= step * self._gather(
+                flow.transpose(1, 0, 2).reshape(len(self._weights), -1) @ self._tests
+            )
+        # SuperLU's default supernodes can take 40 times as long on these matrices.
         return scipy.sparse.linalg.splu(
-            self._matrix(data), "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options={"SymmetricMode": True}
+            self._matrix(data),
+            "MMD_AT_PLUS_A",
+            diag_pivot_thresh=0.0,
+            relax=1,
+            panel_size=4,
+            options={"SymmetricMode": True},
         )
 
     def probes(self, points: Array) -> tuple[scipy.sparse.csr_array, Array]:
@@ -113,9 +138,13 @@ class System:
         cells, shapes = self.nodes.locate(points)
         levels = self._levels[self.nodes.index[cells]]
         least = levels.min(axis=1)
-        shapes *= np.exp((least[:, None] - levels) / 2) * ~self.nodes.killed[self.nodes.index[cells]]
+        shapes *= (
+            np.exp((least[:, None] - levels) / 2) * ~self.nodes.killed[self.nodes.index[cells]]
+        )
         entries = (np.repeat(np.arange(len(cells)), shapes.shape[1]), self.index[cells].ravel())
-        rows = scipy.sparse.csr_array((np.nan_to_num(shapes).ravel(), entries), (len(cells), self.size))
+        rows = scipy.sparse.csr_array(
+            (np.nan_to_num(shapes).ravel(), entries), (len(cells), self.size)
+        )
         return rows, np.where(np.isnan(shapes[:, 0]), np.nan, -least / 2)
 
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from symgeo.backends.job import Array
-from symgeo.engines.spectral.ladder import Ladder, ladder_of
+from symgeo.engines.spectral.ladder import Ladder, Rung, ladder_of
 from symgeo.engines.spectral.modes import Modes
 from symgeo.errors import SymgeoError
+from symgeo.kernels.components import are_separate
 from symgeo.kernels.interface import Kernels
 
 _ENTRIES_AT_ONCE = 1_000_000
@@ -59,8 +60,8 @@ def log_density(
     """log pₜ(x, y) in the declared volume and its error, for each lane of the columns x and y.
 
     The error is inf where nothing could be resolved, and the value there is only a rough upper
-    bound, or NaN if t is too short for any basis. Between separate components the value is −inf
-    and the error is zero. The basis is refined beyond its first two sizes only while a size costs
+    bound, or NaN if t is too short for any basis. Between components that are proved separate
+    the value is −inf and the error is zero. The basis is refined beyond its first two sizes only while a size costs
     less than `budget` seconds, by the measure of `seconds`.
     """
     ladder = _ladder(kernels)
@@ -127,9 +128,13 @@ class _Pairs:
             [modes.pairs(x[:, self.rows[i]], y[:, self.columns[i]], t[i]) for i in lanes]
         )
 
-    def relations(self, modes: Modes) -> tuple[Array, Array]:
-        """Which lanes join separate components, and which have an end that the basis misses."""
-        label = modes.basis.components
+    def relations(self, rung: Rung) -> tuple[Array, Array]:
+        """Which lanes seem to join two components, and which have an end that the basis misses."""
+        modes = rung.modes
+
+        def label(points: Array) -> Array:
+            return np.where(rung.coverage.holds(points), modes.basis.components(points), -1)
+
         starts = label(self.x)[self.rows]
         ends = [label(image)[self.columns] for image in modes.kernels.orbit(self.y)]
         missed = (starts < 0) | (ends[0] < 0)
@@ -162,14 +167,14 @@ def _noise(
 def _refine(ladder: Ladder, pairs: _Pairs, tol: float, budget: float) -> tuple[Array, Array]:
     value, error = np.full(len(pairs.t), np.nan), np.full(len(pairs.t), np.inf)
     t, lanes = float(pairs.t.min()), np.arange(len(pairs.t))
-    first, coarse, rough, were_apart = ladder.first_rung(t), None, value, lanes < 0
+    first, coarse, rough = ladder.first_rung(t), None, value
     for rung in range(first, len(ladder.sizes)):
         if not lanes.size or (rung > first + 1 and ladder.solving_seconds(rung) > budget):
             break
         fine = ladder.solve(rung)
         if fine is None:
             continue
-        close, (apart, missed) = pairs.kernel(fine.modes), pairs.relations(fine.modes)
+        close, (apart, missed) = pairs.kernel(fine.modes), pairs.relations(fine)
         going = ~missed
         if coarse is not None:
             noise, peak = _noise(ladder, coarse.modes, fine.modes, t, np.abs(close))
@@ -182,12 +187,14 @@ def _refine(ladder: Ladder, pairs: _Pairs, tol: float, budget: float) -> tuple[A
             resolved = (gap < _UNRESOLVED * close) & ~missed
             found = np.log(np.where(resolved, close, np.abs(close) + gap))
             doubt = np.where(resolved, -np.log1p(-gap / close), np.inf)
-            never = apart & were_apart & ~resolved
-            found[never], doubt[never] = -np.inf, 0
+            if (suspects := np.flatnonzero(apart & ~resolved)).size:
+                own = pairs[suspects]
+                proved = are_separate(ladder.kernels, own.x[:, own.rows], own.y[:, own.columns])
+                found[suspects[proved]], doubt[suspects[proved]] = -np.inf, 0
             better = doubt <= error[lanes]
             value[lanes[better]], error[lanes[better]] = found[better], doubt[better]
             # No finer basis helps once the gap is rounding.
             going &= (doubt > tol) & (gap > floor)
-        coarse, rough, were_apart = fine, close[going], apart[going]
+        coarse, rough = fine, close[going]
         lanes, pairs = lanes[going], pairs[going]
     return value, error

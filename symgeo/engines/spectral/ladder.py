@@ -12,6 +12,7 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.engines.spectral.basis import Family, Unresolved, cometric, rate
+from symgeo.engines.spectral.coverage import Coverage
 from symgeo.engines.spectral.fourier import Fourier
 from symgeo.engines.spectral.gaussians import Gaussians
 from symgeo.engines.spectral.harmonics import Harmonics
@@ -34,6 +35,7 @@ _PROBES = 96
 class Rung(NamedTuple):
     modes: Modes
     misfit: float
+    coverage: Coverage
 
 
 class Ladder:
@@ -72,8 +74,9 @@ class Ladder:
             if rung not in self._solved:
                 try:
                     basis = self.family.basis(self.sizes[rung])
+                    coverage = Coverage(self.kernels, basis)
                     modes = Modes(self.kernels, basis, self.reversible)
-                    self._solved[rung] = Rung(modes, self._misfit(modes))
+                    self._solved[rung] = Rung(modes, self._misfit(modes), coverage)
                 except Unresolved:
                     self._solved[rung] = None
             return self._solved[rung]

@@ -28,8 +28,6 @@ class Modes:
 
     def __init__(self, kernels: Kernels, basis: Basis, reversible: bool) -> None:
         self.kernels, self.basis = kernels, basis
-        if not (basis.weights.size and np.isfinite(basis.weights).all()):
-            raise Unresolved("the quadrature failed")
         mass, form = _assemble(kernels, basis, reversible)
         if not np.isfinite(form).all():
             raise Unresolved("the coefficients are not finite")
