@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from typing import Any
 
@@ -13,7 +14,7 @@ from symgeo.engines import elements, spectral
 from symgeo.engines.guiding.blocks import block_size, wide_blocks
 from symgeo.engines.guiding.refining import Goal, Refinement, Trouble
 from symgeo.engines.resolution import least_steps
-from symgeo.errors import AccuracyWarning, SymgeoError
+from symgeo.errors import AccuracyWarning, SymgeoError, TooLargeError
 from symgeo.geometry.dynamics import margin
 from symgeo.kernels import arrays
 from symgeo.kernels.interface import Kernels, kernels_of
@@ -144,14 +145,16 @@ def log_densities(
             found.by_elements(found.short, seconds / 2, budget=seconds)
         rough = found.short[least_steps(kernels, *found.take(found.short)) >= _ROUGH[kernels.dim]]
         found.by_elements(rough, _SECONDS_A_ROUGH_PAIR * len(rough) + _SECONDS_TO_SPARE)
-        if kernels.has_edges and any(kernels.reach):
+        if kernels.has_edges and (kernels.dim == 1 or any(kernels.reach)):
             found.by_elements(
                 found.short[_near_edge(kernels, *found.take(found.short)[:3])], _SECONDS_TO_SPARE
             )
     if len(found.short) > block_size(kernels):
         found.by_bridges(1 / 64, Trouble.ARCS)
     if solvers:
-        found.by_bridges(1 / 16, Trouble.CHEAP_ROUTES)
+        # Paths may wind round a period in too many ways for bridges, but not for the solvers.
+        with contextlib.suppress(TooLargeError):
+            found.by_bridges(1 / 16, Trouble.CHEAP_ROUTES)
         found.by_eigenfunctions(_SECONDS_A_ROUGH_PAIR)
         found.by_elements(found.short)
         found.by_eigenfunctions(found.effort * _SECONDS_A_STEP)

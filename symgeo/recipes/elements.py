@@ -75,6 +75,22 @@ def with_gradients(process: Dynamics, inputs: Inputs, exprs: Any) -> Outputs:
     return {"value": field(x), "gradient": derivatives(field, x, np.eye(len(x))).T}
 
 
+@recipe
+def feller_indices(process: Dynamics, inputs: Inputs, exprs: Any) -> Outputs:
+    """For each function f: 2f times its drift, and times its rate along R, over its variance.
+
+    Paths reach a zero of f if the first tends to less than 1 there.
+    """
+    x, field = inputs("x", process.declared.size), process.field(exprs)
+    gradients, flow = derivatives(field, x, np.eye(len(x))).T, current(process, inputs)["value"]
+    index, power = [], []
+    for expr, value, slope in zip(exprs, field(x), gradients, strict=True):
+        factor = 2 * value / dot(slope, process.diffusion_matrix(x) @ slope)
+        index.append(factor * process.generator(process.field(expr), x, inputs("time")))
+        power.append(factor * dot(slope, flow))
+    return {"value": field(x), "index": index, "power": power}
+
+
 class _Box:
     """Free variables for the point and the time, with their ranges."""
 

@@ -28,7 +28,7 @@ def unavailable(kernels: Kernels) -> str | None:
     if kernels.size > MAX_COORDINATES:
         return f"the manifold has more than {MAX_COORDINATES} coordinates"
     if has_awkward_jump(kernels.model):
-        return "the noise changes its shape at a jump, or the potential jumps under varying noise or in time"
+        return "the shape of the noise jumps, or a potential jumps and is no steady gradient flow"
     return None
 
 

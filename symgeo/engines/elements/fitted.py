@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 import scipy
 
 from symgeo.backends.job import Array
+from symgeo.engines.elements.ends import Ends
 from symgeo.engines.elements.lagrange import Element
 from symgeo.engines.elements.region import Region
 from symgeo.engines.elements.scrutiny import Scrutiny
@@ -22,13 +25,12 @@ class Fitted:
         self.region, self.curves = region, region.formulas.seams + region.formulas.edges
         parents, on = np.arange(len(mesh.cells)), np.zeros((0, mesh.points.shape[1]), dtype=bool)
         for curve, crossed in zip(self.curves, scrutiny.crossed, strict=True):
-            kernel = region.kernels("with_gradients", (curve,))
-            mesh, own, zeros, ends = mesh.cut(
-                lambda p, f=kernel: f(x=region.place(p)).value[0], crossed[parents]
-            )  # type: ignore[misc]
+            heights = functools.partial(region.heights, curve)
+            mesh, own, zeros, ends = mesh.cut(heights, crossed[parents])
             parents, on = parents[own], np.vstack([np.hstack([on, on[:, ends].all(axis=1)]), zeros])
         self.mesh, self.parents, self.on = mesh._replace(cells=np.sort(mesh.cells)), parents, on
         self.vague, self.rim = scrutiny.vague[parents], mesh.rim()
+        self.singular = scrutiny.wild[parents] & ~self.vague
 
 
 class Nodes:
@@ -39,37 +41,42 @@ class Nodes:
     """
 
     def __init__(self, fitted: Fitted, element: Element, inside: Array | None = None) -> None:
-        self.element, self._region, mesh = element, fitted.region, fitted.mesh
-        self._mesh, region = mesh, fitted.region
+        mesh, region = fitted.mesh, fitted.region
+        self.element, self._mesh, self._region = element, mesh, region
         vertices = mesh.cells[:, element.nodes]
         keys = vertices @ mesh.points.shape[1] ** np.arange(vertices.shape[2])
         _, first, index = np.unique(keys, return_index=True, return_inverse=True)
         index, vertices = index.reshape(keys.shape), vertices.reshape(keys.size, -1)[first]
         flat = mesh.together(mesh.points[:, mesh.cells]) @ element.shares.T
         x = region.place(flat.reshape(len(flat), -1)[:, first])
-        on = fitted.on[:, vertices].all(axis=2)
-        moves = np.zeros_like(x)
-        for curve, chosen in zip(fitted.curves, on & (np.ptp(vertices, axis=1) > 0), strict=True):
+        on, moves = np.asarray(fitted.on[:, vertices].all(axis=2)), np.zeros_like(x)
+        corners = (np.ptp(vertices, axis=1) == 0) & (on.sum(axis=0) > 1)
+        for curve, chosen in zip(fitted.curves, on & ~corners, strict=True):
             if chosen.any():
                 moves[:, chosen] = region.onto(curve, x[:, chosen]) - x[:, chosen]
         x, strain = self._bend(mesh.together(x[:, index]), np.nan_to_num(moves), index)
-        self.killed = np.zeros(len(first), dtype=bool)
-        self.inside = np.ones(len(index), dtype=bool)
+        centres = x @ element.at(element.shares[:, 1:].mean(axis=0, keepdims=True)).T
+        self.killed, self.inside = np.zeros(len(first), dtype=bool), np.ones(len(index), dtype=bool)
         if region.formulas.margin:
-            centres = x @ element.at(element.shares[:, 1:].mean(axis=0, keepdims=True)).T
             points = np.concatenate([centres, x], axis=2).reshape(len(x), -1)
-            margins = region.kernels.evaluate(region.formulas.margin, points).reshape(
-                len(index), -1
-            )
+            margins = region.kernels.evaluate(region.formulas.margin, points)
+            margins = margins.reshape(len(index), -1)
             self.inside = (margins[:, 0] > 0) | fitted.vague if inside is None else inside
             # An edge may have the domain on both of its sides.
-            slit = on.any(axis=0)[index] & (margins[:, 1:] <= 1e-6 * margins[:, :1])
-            self.killed[index[slit & ~fitted.vague[:, None]]] = self.killed[index[~self.inside]] = (
-                True
-            )
-        self.x, self.index, self.strain = x[:, self.inside], index[self.inside], strain[self.inside]
-        self.parents, self.vertices = fitted.parents[self.inside], mesh.cells[self.inside]
-        self.rim = fitted.rim[self.inside]
+            slit = on[:, index].any(axis=0) & (margins[:, 1:] <= 1e-6 * margins[:, :1])
+            self.killed[index[(slit & ~fitted.vague[:, None]) | ~self.inside[:, None]]] = True
+        kept = self.inside
+        self.x, self.index, self.strain = x[:, kept], index[kept], strain[kept]
+        self.parents, self.vertices, self.rim = (
+            fitted.parents[kept],
+            mesh.cells[kept],
+            fitted.rim[kept],
+        )
+        # Only a node of a single cell is an end. Any other would join the two sides of an edge.
+        at_end = self.killed & (np.bincount(self.index.ravel(), minlength=len(first)) == 1)
+        touching = (on[len(region.formulas.seams) :] & at_end)[:, self.index].any(axis=2)
+        self.ends = Ends(region, centres[:, kept, 0], touching & fitted.singular[kept])
+        self.killed[self.index[self.ends.closed]] &= ~at_end[self.index[self.ends.closed]]
 
     def _bend(self, x: Array, moves: Array, index: Array) -> tuple[Array, Array]:
         """The nodes moved wherever that folds no cell, and the strain of the moves left undone."""

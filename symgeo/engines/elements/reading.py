@@ -51,7 +51,7 @@ class Reading:
         shares = [scipy.sparse.diags_array(own) for own in np.nan_to_num(np.exp(images - level))]
         self.load = rows[:count].T.toarray()
         self.ends = scipy.sparse.coo_array(scipy.sparse.hstack(shares) @ rows[count:])
-        self._logs = level + logs[pairs.columns]
+        self._logs = level + logs[pairs.columns] + system.nodes.ends.log_weight(pairs.y[0])[0]
         self.lost = np.isnan(self._logs)
 
     def forward(self, evolution: Evolution) -> Forward:

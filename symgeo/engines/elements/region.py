@@ -110,10 +110,10 @@ class Region:
                 boxes[axis] = 2 * boxes[axis] + np.arange(boxes.shape[1]) % 2
         self.units = sides
         mesh = triangulate(boxes[:, smooth], self.lower, sides, self.periods)
-        found = kernels("with_gradients", equations)(x=mesh.points)
-        lengths = np.linalg.norm(found.gradient * sides[:, None], axis=1)
-        directions = found.gradient * sides[:, None] ** 2 / lengths[:, None]
-        values = found.value / lengths
+        at = kernels("with_gradients", equations)(x=mesh.points)
+        lengths = np.linalg.norm(at.gradient * sides[:, None], axis=1)
+        directions = at.gradient * sides[:, None] ** 2 / lengths[:, None]
+        values = at.value / lengths
         values[0] = np.where(np.abs(values[0]) < _SNAP, -_SNAP * (values[0] < 0), values[0])
         rows = np.vstack([mesh.points, *directions, values[::-1]])
         mesh = Mesh(rows, mesh.cells, np.append(self.periods, np.zeros(len(rows) - size)))
@@ -140,6 +140,9 @@ class Region:
             active = active[np.abs(amounts).max(axis=0) > 1e-8]
         return x
 
+    def heights(self, function: Any, points: Array) -> Array:
+        return self.kernels.evaluate(function, self.place(points))
+
     def onto(self, function: Any, x: Array) -> Array:
         """The nearby points of the manifold where a function vanishes."""
         for _ in range(5):
@@ -150,7 +153,7 @@ class Region:
         return x
 
     def shapes(self, mesh: Mesh, ends: Array) -> Array:
-        """The squared lengths of edges, in a metric with the noise's proportions but not its size."""
+        """The squared lengths of edges, in the noise's metric scaled to a unit trace."""
         if self.kernels.dim == 1:
             return np.zeros(ends.shape[1])
         start, end = self.place(mesh.points)[:, ends].transpose(1, 0, 2)

@@ -47,7 +47,7 @@ def scrutinise(region: Region, mesh: Mesh, start: float, t: float, tol: float) -
         # A parabola lies within its ends and the crossing of their tangents.
         ends, own = mesh.edges()
         bowed = region.place(mesh.along(ends, 0.5))[:, own]
-        flat = sum(corners[..., i] for i in np.triu_indices(corners.shape[2], 1)) / 2
+        flat = corners[..., np.triu_indices(corners.shape[2], 1)].mean(axis=2)
         hull = np.concatenate([corners, flat + 2 * mesh.chords(flat, bowed)], axis=2)
         middle = region.place(mesh.together(mesh.points[:, mesh.cells]).mean(axis=2))
     # A formula that jumps on a line of the grid, as at the end of a period, is seen from one side.

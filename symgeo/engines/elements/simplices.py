@@ -100,7 +100,7 @@ class Mesh(NamedTuple):
     ) -> tuple[Mesh, Array, Array, Array]:
         """Split the edges of the cells `where` at the zeros of a function.
 
-        Also returns the parents, which vertices are zeros, and the ends of the edges that were split.
+        Also returns the parents, which vertices are zeros, and the ends of the edges split.
         """
         values, (ends, own) = np.nan_to_num(function(self.points), nan=-1.0), self.edges()
         ends = ends[:, np.unique(own[where])]

@@ -68,7 +68,7 @@ class Solution:
         np.maximum.at(around, nodes.vertices, bridge.visits[:, None])
         visits = around[nodes.vertices].max(axis=1).clip(max=1)
         misshapen = np.abs(fine.system.log_mass - coarse.system.log_mass).clip(max=1) + nodes.strain
-        blame = bridge.blame + bridge.share * (misshapen + fine.system.smeared.clip(max=10))
+        blame = bridge.blame + bridge.share * (misshapen + fine.system.altered.clip(max=10))
         hidden, smallest = scrutiny.hidden[nodes.parents], scrutiny.smallest[nodes.parents]
         wild = scrutiny.vague[nodes.parents] | (((hidden > 1) | fine.system.broken) & ~smallest)
         doubt = np.where(wild, visits, bridge.share * np.minimum(2 * hidden, _MOST_HIDDEN))

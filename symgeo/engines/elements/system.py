@@ -17,79 +17,84 @@ from symgeo.engines.elements.fitted import Nodes
 from symgeo.engines.elements.region import Region
 from symgeo.engines.elements.scrutiny import Scrutiny
 
-# Within a cell, log m is kept this close to its greatest, so that the cell's matrices have full rank.
+# Within a cell, log m stays this close to its greatest, so that its matrices have full rank.
 _DEPTH = 20.0
 # Past this Péclet number a cell gets more diffusion, without which its solution could grow.
 _PECLET = 8.0
 
 
 class System:
-    """`level` is the log weight up to which a wild cell is given the benefit of the doubt."""
+    """`level` is the log weight up to which a wild cell is given the benefit of the doubt.
+
+    `altered` is about the share by which a cell's coefficients were changed to keep it stable.
+    """
 
     def __init__(
         self, region: Region, nodes: Nodes, scrutiny: Scrutiny, level: float, span: Array
     ) -> None:
-        self.kernels, self.nodes, element = region.kernels, nodes, nodes.element
-        size, cells, _ = nodes.x.shape
-        self._points = (nodes.x @ element.values.T).reshape(size, -1)
-        found = self.kernels("weighted_metric")(x=self._points)
-        count, dim, width = element.slopes.shape
-        offsets = nodes.x - nodes.x[..., :1]
-        tangents = (offsets @ element.slopes.transpose(1, 2, 0)[:, None]).reshape(dim, size, -1)
+        self.kernels, self.nodes, self.steady = region.kernels, nodes, region.formulas.steady
+        element = nodes.element
+        self._points = (nodes.x @ element.values.T).reshape(len(nodes.x), -1)
+        inverse, weight = self._coefficients(region, scrutiny, level)
+        top = weight.max(axis=1)
+        self._weights = np.exp(np.maximum(weight - top[:, None], -_DEPTH)) * element.weights
+        self.log_mass = top + np.log(self._weights.sum(axis=1))
+        self._number(top)
+
+        # A pulse has no time to make the solution grow, so the typical flow is what counts.
+        times = np.linspace(float(span[0]), float(span[1]), 1 if self.steady else 7)
+        speeds = np.median([np.abs(self._flow(time)).sum(axis=0) for time in times], axis=0)
+        self.flows = bool(speeds.any()) or not self.steady
+        diffusion = np.einsum("aacq->cq", inverse).mean(axis=1) / 2
+        self.peclet = np.nan_to_num(speeds.max(axis=1) / diffusion)
+        extra = np.maximum(self.peclet / _PECLET - 1, 0)
+        self.altered = extra + (np.ptp(weight, axis=1) > _DEPTH)
+        spread = inverse / 2 + np.multiply.outer(np.eye(len(inverse)), extra * diffusion)[..., None]
+
+        self._tests = np.einsum("qan,qm->aqnm", element.slopes, element.values)
+        products = np.einsum("qan,qbm->abqnm", element.slopes, element.slopes)
+        squares = np.einsum("qn,qm->qnm", element.values, element.values)
+        self.stiffness = np.tensordot(spread * self._weights, products, ([0, 1, 3], [0, 1, 2]))
+        self.masses = np.tensordot(self._weights, squares, 1)
+        self.mass = self._matrix(self._gather(self.masses))
+        self._stiffness = self._gather(self.stiffness)
+
+    def _coefficients(
+        self, region: Region, scrutiny: Scrutiny, level: float
+    ) -> tuple[Array, Array]:
+        """The inverse metric and log m in each cell's own coordinates, at its quadrature points."""
+        nodes, found = self.nodes, self.kernels("weighted_metric")(x=self._points)
+        slopes, shape = nodes.element.slopes, (nodes.x.shape[1], -1)
+        tangents = (nodes.x - nodes.x[..., :1]) @ slopes.transpose(1, 2, 0)[:, None]
+        tangents = tangents.reshape(slopes.shape[1], *self._points.shape)
         lowered = np.einsum("ijl,ajl->ail", found.metric, tangents)
         inverse, volume = _invert(np.einsum("ail,bil->abl", lowered, tangents))
         # Where a formula has no value the cell is wild, and any stand-in will do.
         broken = ~np.isfinite(inverse.sum(axis=(0, 1)) + np.log(volume) + np.tanh(found.log_weight))
-        plain = np.einsum(
-            "ail,ij,bjl->abl", tangents[..., broken], region.metric, tangents[..., broken]
-        )
-        inverse[..., broken], volume[broken] = map(np.nan_to_num, _invert(plain))
-        self.broken = broken.reshape(cells, count).any(axis=1)
+        own = tangents[..., broken]
+        plain = _invert(np.einsum("ail,ij,bjl->abl", own, region.metric, own))
+        inverse[..., broken], volume[broken] = map(np.nan_to_num, plain)
+        self.broken = broken.reshape(shape).any(axis=1)
         self._duals = np.einsum("abl,bil->ail", inverse, np.where(broken, 0, lowered))
-        weight = np.where(broken, level, found.log_weight).clip(-1e300, 1e300).reshape(cells, count)
-        wild = (scrutiny.hidden > 1)[nodes.parents]
+        weight = np.where(broken, level, found.log_weight).clip(-1e300, 1e300).reshape(shape)
         if not self.kernels.model.has_own_metric:
+            wild = scrutiny.hidden[nodes.parents] > 1
             hope = np.fmin(scrutiny.most_weight[nodes.parents[wild]], level)
             weight[wild] = np.maximum(weight[wild].max(axis=1), hope)[:, None]
-        weight += np.log(volume.reshape(cells, count) + 1e-300)
-        top = weight.max(axis=1)
-        self._weights = np.exp(np.maximum(weight - top[:, None], -_DEPTH)) * element.weights
-        self._levels = np.full(len(nodes.killed), -np.inf)
-        np.maximum.at(self._levels, nodes.index.ravel(), np.repeat(top, width))
+        power, slope = nodes.ends.log_weight(self._points)
+        self._taken_up = np.einsum("abl,bil,il->al", inverse, tangents, slope) / 2
+        weight += (power + np.log(volume + 1e-300)).reshape(shape)
+        return inverse.reshape(*inverse.shape[:2], *shape), weight
+
+    def _number(self, top: Array) -> None:
+        """Number the unknowns, and scale each by the greatest weight in a cell that it is in."""
+        nodes, self._levels = self.nodes, np.full(len(self.nodes.killed), -np.inf)
+        np.maximum.at(self._levels, nodes.index, top[:, None])
         free = np.isfinite(self._levels) & ~nodes.killed
-        self.size = int(free.sum())
+        self.size, self.free = int(free.sum()), free[nodes.index]
         self.index = np.where(free, np.cumsum(free) - 1, 0)[nodes.index]
-        self.scales = np.exp((top[:, None] - self._levels[nodes.index]) / 2) * free[nodes.index]
-        self.free, self.steady = free[nodes.index], region.formulas.steady
-        self._pattern(self.free)
-
-        self._tests = np.einsum("qan,qm->aqnm", element.slopes, element.values).reshape(
-            dim * count, -1
-        )
-        # A pulse has no time to make the solution grow, so the typical flow is what counts.
-        times = np.linspace(*span, 1 if region.formulas.steady else 7)
-        speeds = [np.abs(self._flow(time)).sum(axis=0) for time in times]
-        flow = np.median(speeds, axis=0).reshape(cells, count).max(axis=1)
-        self.flows = bool(flow.any()) or not region.formulas.steady
-        inverse = inverse.reshape(dim, dim, cells, count) / 2
-        self.peclet = np.nan_to_num(flow / np.einsum("aacq->cq", inverse).mean(axis=1))
-        self.smeared = np.maximum(self.peclet / _PECLET - 1, 0)
-        extra = self.smeared * np.einsum("aacq->cq", inverse).mean(axis=1) / dim
-        inverse = inverse + np.eye(dim)[..., None, None] * extra[:, None]
-        products = np.einsum("qan,qbm->abqnm", element.slopes, element.slopes).reshape(-1, width**2)
-        self.stiffness = (
-            (inverse * self._weights).transpose(2, 0, 1, 3).reshape(cells, -1) @ products
-        ).reshape(cells, width, width)
-        squares = np.einsum("qn,qm->qnm", element.values, element.values).reshape(count, -1)
-        self.masses = (self._weights @ squares).reshape(cells, width, width)
-        self.log_mass = top + np.log(self._weights.sum(axis=1))
-        self.mass, self._stiffness = (
-            self._matrix(self._gather(self.masses)),
-            self._gather(self.stiffness),
-        )
-
-    def _pattern(self, free: Array) -> None:
-        self._entries = np.flatnonzero(free[:, :, None] & free[:, None])
+        self.scales = np.exp((top[:, None] - self._levels[nodes.index]) / 2) * self.free
+        self._entries = np.flatnonzero(self.free[:, :, None] & self.free[:, None])
         keys = (self.index[:, :, None] + self.size * self.index[:, None]).ravel()[self._entries]
         keys, self._slots = np.unique(keys, return_inverse=True)
         columns, rows = np.divmod(keys, max(self.size, 1))
@@ -110,8 +115,8 @@ class System:
         kernel, total = self.kernels("current"), 0.0
         for time, share in zip(np.ravel(times), np.ravel(shares), strict=True):
             total = total + share * kernel(x=self._points, time=time).value
-        flow = np.einsum("ail,il->al", self._duals, total)
-        return np.where(np.abs(flow) < 1e100, flow, 0)
+        flow = np.einsum("ail,il->al", self._duals, total) - self._taken_up
+        return np.where(np.abs(flow) < 1e100, flow, 0).reshape(-1, *self._weights.shape)
 
     def implicit(
         self, step: float, rate: float, times: Array, shares: Array
@@ -119,10 +124,8 @@ class System:
         """The factors of mass − step·(generator − rate), with R averaged over the times."""
         data = self.mass.data * (1 + step * rate) + step * self._stiffness
         if self.flows:
-            flow = self._flow(times, shares).reshape(-1, *self._weights.shape) * self._weights
-            data -= step * self._gather(
-                flow.transpose(1, 0, 2).reshape(len(self._weights), -1) @ self._tests
-            )
+            flow = self._flow(times, shares) * self._weights
+            data -= step * self._gather(np.tensordot(flow, self._tests, ([0, 2], [0, 1])))
         # SuperLU's default supernodes can take 40 times as long on these matrices.
         return scipy.sparse.linalg.splu(
             self._matrix(data),
@@ -138,9 +141,10 @@ class System:
         cells, shapes = self.nodes.locate(points)
         levels = self._levels[self.nodes.index[cells]]
         least = levels.min(axis=1)
-        shapes *= (
-            np.exp((least[:, None] - levels) / 2) * ~self.nodes.killed[self.nodes.index[cells]]
-        )
+        shapes *= self.free[cells]
+        # So close to an edge that rounding sets the distance, a point needs a smaller cell.
+        shapes[np.abs(shapes).sum(axis=1) < 1e-9] = np.nan
+        shapes *= np.exp((least[:, None] - levels) / 2)
         entries = (np.repeat(np.arange(len(cells)), shapes.shape[1]), self.index[cells].ravel())
         rows = scipy.sparse.csr_array(
             (np.nan_to_num(shapes).ravel(), entries), (len(cells), self.size)

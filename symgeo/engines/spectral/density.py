@@ -61,8 +61,8 @@ def log_density(
 
     The error is inf where nothing could be resolved, and the value there is only a rough upper
     bound, or NaN if t is too short for any basis. Between components that are proved separate
-    the value is −inf and the error is zero. The basis is refined beyond its first two sizes only while a size costs
-    less than `budget` seconds, by the measure of `seconds`.
+    the value is −inf and the error is zero. The basis is refined beyond its first two sizes only
+    while a size costs less than `budget` seconds, by the measure of `seconds`.
     """
     ladder = _ladder(kernels)
     (lanes,) = np.broadcast_shapes(x.shape[1:], y.shape[1:], np.shape(t))

@@ -1,0 +1,42 @@
+"""The ends of a curve at which the coefficients are singular, as in a square-root process."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.engines.elements.region import Region
+
+# Paths reach an end whose index is this close to 1 with about that probability.
+_CRITICAL = 1e-4
+
+
+class Ends:
+    """Feller's test, in the cells `touching` each edge, which shrink as the mesh is refined.
+
+    Where a function f vanishes at an end, the speed measure goes like a power of |f|. Taking that
+    power into m leaves a current R that is bounded. No path reaches the ends of the `closed` cells.
+    """
+
+    def __init__(self, region: Region, centres: Array, touching: Array) -> None:
+        self._kernels, self._edges = region.kernels, region.formulas.edges
+        self._powers, self.closed = (
+            np.zeros(len(self._edges)),
+            np.zeros(centres.shape[1], dtype=bool),
+        )
+        if region.kernels.dim > 1 or not touching.any():
+            return
+        found = self._kernels("feller_indices", self._edges)(x=centres)
+        self.closed = (touching & (found.index > 1 - _CRITICAL)).any(axis=0)
+        for edge, cells in enumerate(touching):
+            # A function that also vanishes inside the domain would make m singular there.
+            if cells.any() and np.ptp(np.sign(found.value[edge])) == 0:
+                self._powers[edge] = np.nan_to_num(found.power[edge, cells].mean()).clip(-50, 50)
+
+    def log_weight(self, x: Array) -> tuple[Array, Array]:
+        """What the ends add to log m, and its gradient."""
+        if not (used := self._powers != 0).any():
+            return np.zeros(x.shape[1]), np.zeros_like(x)
+        found, powers = self._kernels("with_gradients", self._edges)(x=x), self._powers[used]
+        slopes = np.einsum("e,eil->il", powers, found.gradient[used] / found.value[used, None])
+        return powers @ np.log(np.abs(found.value[used])), slopes
