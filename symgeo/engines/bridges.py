@@ -163,9 +163,8 @@ def _plan(
     done = Refinement(kernels, _GOAL, rng).run(*pairs)
     separate = np.flatnonzero(np.isinf(done.value) & (done.error == 0))
     if separate.size:
-        _refuse(
-            kernels, *(x[:, separate[0]] for x in pairs[:2]), "They lie on separate components."
-        )
+        x, y = (ends[:, separate[0]] for ends in pairs[:2])
+        _refuse(kernels, x, y, "They lie on separate components.")
     served = np.isfinite(done.value) & ~(done.foreseen_error > worst)
     found = [plan.fine.take(served[plan.fine.pair]) for plan in done.plans]
     return [guides.as_a(Guides, pair=guides.pair + first) for guides in found if len(guides)]

@@ -89,7 +89,7 @@ def _outside(kernels: Kernels, inputs: Array) -> Array | bool:
     margins = tuple(map(margin, kernels.model.space.edges))
     if not margins:
         return False
-    return ~(_careful(kernels, ("expression", margins), inputs, each=True) >= 0).all(axis=0)
+    return ~(_careful(kernels, ("expression", margins), inputs, each=True).min(axis=0) >= 0)
 
 
 def _enter(kernels: Kernels, points: Any, has_formulas: bool) -> tuple[Array, tuple[int, ...]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -44,7 +43,11 @@ def induced_metric(coords: tuple[sp.Symbol, ...], embedding: Vector) -> Rows:
 
         return metric, x
 
-    raising = Raising(*_exact(lambda inputs: operator.call(*derived(inputs)), symbols))
+    def value(inputs: Inputs) -> Tensor:
+        metric, x = derived(inputs)
+        return metric(x)
+
+    raising = Raising(*_exact(value, symbols))
     try:
         entries = raising.to_compute(_BUDGET)[0]
         # One fraction may be as accurate as a sum of them, and yet its derivatives far less so.

@@ -161,9 +161,9 @@ class _Hidden(Enclosure):
     def _resolves(self, node: Node) -> Any:
         bounds, (first, *others) = self._bounds, node.args
         if node.op in _KINKS:
-            return excludes_zero(bounds(first - others[0] if others else first))  # type: ignore[operator]
+            return excludes_zero(bounds(first - others[0] if others else first))
         if node.op == "remainder":
-            return less(bounds(call("floor", first / others[0])).width, 0.5)  # type: ignore[operator]
+            return less(bounds(call("floor", first / others[0])).width, 0.5)
         if node.op in _JUMPS:
             return less(bounds(Term(1.0, node)).width, math.pi if node.op == "arctan2" else 0.5)
         if node.op in _POLES or node.op == "multiply":
@@ -403,7 +403,8 @@ class Resolution:
 
     def _share(self, name: str, values: Tensor, hidden: _Hidden) -> Any:
         """The hidden widths of values that are laid out like a formula, against that formula."""
-        own, total = self._formulas[name], 0.0
+        own: Any = self._formulas[name]
+        total = 0.0
         for index, value in np.ndenumerate(values):
             if not (width := hidden(value).width):
                 continue
@@ -412,7 +413,7 @@ class Resolution:
             elif name == "metric":
                 size = sqrt(own[index[0], index[0]] * own[index[1], index[1]])
             elif own.ndim == 2 and self._elliptic:
-                size = 1 / sqrt(self._process.geometry.metric(self._x)[index[1], index[1]])
+                size = 1 / sqrt(self._process.geometry.metric(self._x).item(index[1], index[1]))
             else:
                 column = own[:, index[1]] if own.ndim == 2 else own
                 size = sqrt(dot(column, column))
@@ -448,7 +449,7 @@ def time_switches(values: Tensor, x: Tensor, time: Term) -> list[Term]:
     moving, timed = (_Forms(own, values).degrees for own in (x, tensor([time])))
     nodes = [node for node in timed if node.op in _JUMPS and node not in moving]
     return [
-        call("floor", node.args[0] / node.args[1]) if node.op == "remainder" else Term(1.0, node)  # type: ignore[operator]
+        call("floor", node.args[0] / node.args[1]) if node.op == "remainder" else Term(1.0, node)
         for node in nodes
     ]
 

@@ -27,7 +27,7 @@ def _differ_in_sign(kernels: Kernels, functions: list[Any], x: Array, y: Array) 
     if not functions:
         return np.zeros(x.shape[1], dtype=bool)
     here, *there = (np.sign(kernels.evaluate(tuple(functions), p)) for p in (x, *kernels.orbit(y)))
-    return (here * there < 0).any(axis=1).all(axis=0)
+    return np.asarray((here * there < 0).any(axis=1).all(axis=0))
 
 
 def are_walled_off(kernels: Kernels, x: Array, y: Array) -> Array:

@@ -289,7 +289,7 @@ def _stays_positive(expr: Any, coord: sp.Symbol, ends: Array) -> bool:
     with workspace():
         inputs = Inputs()
         x, span = inputs("x"), Interval(inputs("low"), inputs("high"))
-        bound = Enclosure([x], [span])(lower(expr, {coord: x})[()]).low
+        bound = Enclosure([x], [span])(lower(expr, {coord: x}).item()).low
         program = inputs.finish("bound", {"value": bound})
     low, high = np.sort(ends)[:-1], np.sort(ends)[1:]
     for _ in range(_HALVINGS):

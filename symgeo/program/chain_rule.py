@@ -42,10 +42,10 @@ def links(node: Node, read: Read, varying: Container[Node], steep: bool) -> list
         if op != "arctan" and (relative := _relative(inner, read, varying)):
             return [(arg, (*f, -value) if op == "reciprocal" else f) for arg, f in relative]
     if op in ("sqrt", "power") and steep and _is_positive(args[0]) and isinstance(args[0], Term):
-        exponent = args[1] if op == "power" else 0.5
-        fixed = not isinstance(exponent, Term) or exponent.node not in varying
+        order = args[1] if op == "power" else 0.5
+        fixed = not isinstance(order, Term) or order.node not in varying
         if fixed and (relative := _relative(args[0].node, read, varying)):
-            return [(arg, (*f, value * read(exponent))) for arg, f in relative]
+            return [(arg, (*f, value * read(order))) for arg, f in relative]
     if op == "reciprocal" and steep:
         return [(args[0], (value, -value))]
     slopes = partials(op, value, *map(read, args))

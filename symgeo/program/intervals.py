@@ -65,7 +65,8 @@ def _absolute(a: Interval) -> Interval:
 
 
 def square(a: Interval) -> Interval:
-    return a._make([a.low * a.low] * 2 if a.is_point else (end * end for end in _absolute(a)))
+    low, high = a if a.is_point else _absolute(a)
+    return Interval(low * low, high * high)
 
 
 def _reciprocal(a: Interval) -> Interval:

@@ -82,7 +82,7 @@ class Nodes:
         """The nodes moved wherever that folds no cell, and the strain of the moves left undone."""
         element, undone = self.element, np.zeros(len(index))
         inner = (element.shares > 0).all(axis=1) & (element.shares.shape[1] > 2)
-        cells = np.flatnonzero(moves.any(axis=0)[index].any(axis=1))
+        cells = np.flatnonzero(moves[:, index].any(axis=(0, 2)))
         if not cells.size:
             return x, undone
         scaled = x[:, cells] / self._region.units[:, None, None]
