@@ -58,6 +58,14 @@ class Chain:
         return lambda at: np.interp(at, self.walls, totals / totals[-1])
 
 
+def killed_square_root(start, end, t, inflow, decay=1, noise=1):
+    """The log density of dX = (inflow − decay·X) dt + noise·√X dW, stopped at zero."""
+    rate, index = 2 * decay / (noise**2 * -np.expm1(-decay * t)), 2 * inflow / noise**2 - 1
+    before, after = rate * start * np.exp(-decay * t), rate * end
+    bessel = scipy.special.iv(abs(index), 2 * np.sqrt(before * after))
+    return np.log(rate * bessel) - before - after + index / 2 * np.log(after / before)
+
+
 def _size(rng, low, high):
     return round(float(low * (high / low) ** rng.random()), 3)
 

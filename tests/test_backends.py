@@ -108,14 +108,14 @@ def test_auto_compiles_big_and_repeated_work_only(tmp_path):
         sg.simulate(sphere, [0, 0, 1], 0.5, paths=10, steps=5)
         assert "numba" not in sys.modules
 
-        step = sphere.kernels.programs.get("step", "geodesic", True, ())
+        step = sphere.kernels.programs.get("step", "geodesic", True, (), True)
         sg.simulate(sphere, [0, 0, 1], 0.5, paths=100_000, steps=20, save="end")
         assert "numba" in step._drivers
 
         # Each NumPy call now seems to take 10 ms.
         ticks = iter(np.arange(1000) / 100)
         executable.time = type("Clock", (), {"thread_time": lambda: next(ticks)})
-        heun = sphere.kernels("step", "heun", True, ())
+        heun = sphere.kernels("step", "heun", True, (), True)
         for compiled in (False, True):
             heun(x=[0, 0, 1], draws=[1, 1, 1], h=0.1, troubled=0, most_stiffness=1)
             assert ("numba" in heun._code._drivers) == compiled

@@ -58,7 +58,7 @@ def test_kernels_compile_to_ptx():
             raise SystemExit
         # Numba asks the card which architecture to compile inner functions for.
         cuda.dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(8, 0))
-        step = sg.Torus(2, 1).kernels("step", "geodesic", True, ())
+        step = sg.Torus(2, 1).kernels("step", "geodesic", True, (), True)
         whole, real = numba.int64, numba.float64
         for program in (kernel(every_function, "numpy").program, step.program):
             arrays = [real[:, :, ::1]] * (1 + len(program.inputs))

@@ -7,7 +7,7 @@ from scipy import special, stats
 
 import symgeo as sg
 from tests.references import wrapped_normal
-from tests.rough_problems import Chain, u
+from tests.rough_problems import Chain, killed_square_root, u
 
 x, y, z, s = sp.symbols("x y z s", real=True)
 PATHS = 10_000
@@ -83,7 +83,7 @@ def test_a_ring_keeps_paths_in_the_plane_as_it_does_their_radius():
     X = sg.Diffusion(flat(2), potential=ring.subs(u, sp.sqrt(x**2 + y**2)))
     chain = Chain(ring, 0, 3, 1000, area=2 * sp.pi * u)
     assert_law(np.hypot(*run(X, [0, 0], 0.3).end.T), chain.cdf(0.0, 0.3))
-    assert_density(X, [0, 0], [0.3, 0], 0.3, chain.log_density(0.0, 0.3, 0.3))
+    assert_density(X, [0, 0], [0.3, 0], 0.3, chain.log_density(0.0, 0.3, 0.3), "auto")
 
 
 @pytest.mark.parametrize("dim", [1, 2])
@@ -172,6 +172,14 @@ def test_exits_near_fellers_threshold(dim):
         done = run(sg.Diffusion(half, [push / x, *rest]), at(0.5, dim), 1)
         assert_share(done.exited, special.gammaincc(0.5 - push, 0.125))
     assert not run(sg.Diffusion(half, [0.5 / x, *rest]), at(0.5, dim), 1).exited.any()
+
+
+@pytest.mark.parametrize(("dim", "inflow"), [(1, 0.3), (1, 0.499), (1, 0.55), (2, 0.45), (3, 0.45)])
+def test_densities_near_fellers_threshold(dim, inflow):
+    noise = sp.diag(sp.sqrt(x), *[1] * (dim - 1))
+    X = sg.Diffusion.ito(flat(dim, x > 0), [inflow - x, 0, 0][:dim], noise)
+    truth = killed_square_root(0.2, 0.1, 1, inflow) + (dim - 1) * stats.norm.logpdf(0)
+    assert_density(X, at(0.2, dim), at(0.1, dim), 1, truth, "auto")
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,8 @@ def test_process_pools_are_sent_what_they_need(method, radius, tmp_path):
 
 def test_a_task_is_light_to_send(serial):
     assert (
-        len(pickle.dumps(sg.Torus(2, 1).kernels.programs.get("step", "geodesic", True, ()))) < 5000
+        len(pickle.dumps(sg.Torus(2, 1).kernels.programs.get("step", "geodesic", True, (), True)))
+        < 5000
     )
 
 

@@ -235,6 +235,8 @@ class FrozenBridges:
         has_routes: Whether any pair is guided along a route, and not by arcs alone.
     """
 
+    is_random = True
+
     def __init__(
         self,
         kernels: Kernels,

@@ -43,10 +43,11 @@ def run_lanes(
     `draw(attempts, lanes)` gives the random inputs. The mean is inf if `most_attempts` did not do.
     """
     lanes, whole = np.flatnonzero(state["left"] > 0), state["left"].copy()
-    own: dict[str, Any] = {name: values[..., lanes] for name, values in state.items()}
+    own = {name: values[..., lanes] for name, values in state.items()}
     attempts, work, count = 0, 0, _SHORTEST_SCAN
     while lanes.size:
-        done = vars(kernel.scan(count, repeats=20, **own | draw(count, len(lanes)) | fixed))
+        inputs: dict[str, Any] = own | draw(count, len(lanes)) | fixed
+        done = vars(kernel.scan(count, repeats=20, **inputs))
         own = {name: done.get(name, values) for name, values in own.items()}
         attempts, work, going = attempts + count, work + count * len(lanes), own["left"] > 0
         if not going.all():

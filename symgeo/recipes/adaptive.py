@@ -18,7 +18,7 @@ from symgeo.program.graph import Tensor, tensor
 from symgeo.program.linalg import dot
 from symgeo.program.program import Inputs
 from symgeo.recipes.guides import rough_way
-from symgeo.recipes.points import edge_rate, edge_variances, misses_edge
+from symgeo.recipes.points import edge_law, edge_rate, misses_edge
 from symgeo.recipes.rates import NEAR_STEP, smooth_rate
 from symgeo.recipes.registry import Outputs, recipe
 from symgeo.recipes.schemes import scheme
@@ -69,14 +69,7 @@ def _edge(process: Dynamics, local: Resolution, x: Tensor, time: Any, i: int, fl
     test). Steps could never show that near κ = 1, where the distance wanders over many decades.
     """
     declared, margin = process.declared, process.margins(x)[i]
-    variance = edge_variances(process, x)[i]
-    across = process.diffusion_matrix(x) @ declared.along(process.margins, x)[:, i]
-    across = across * (margin / variance)
-    (growth,) = declared.along(lambda z: edge_variances(process, z)[i], x, [across])
-    delay = margin * margin / variance
-    singular = _any(less(0.2, local.any_pole_rate * delay), less(1.5 * variance, growth))
-    singular = _all(singular, less(0.0, variance))
-    kappa = 2 * margin * process.generator(lambda z: process.margins(z)[i], x, time) / variance
+    singular, delay, kappa, _, across = edge_law(process, x, time, i, local.any_pole_rate)
     ejected = declared.restore(declared.frame.move(x, across * (_EJECTION - 1)))
     escape = call("power", margin / process.margins(ejected)[i], maximum(1 - kappa - 1e-6, 0.0))
     rate = where(singular, 1 / (NEAR_STEP * delay), edge_rate(process, x, i) * (1 / FLAT_EDGE))

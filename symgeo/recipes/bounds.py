@@ -9,15 +9,18 @@ import numpy as np
 from symgeo.geometry.dynamics import Dynamics
 from symgeo.geometry.resolution import Resolution, time_switches
 from symgeo.program.calculus import Function
-from symgeo.program.functions import sqrt
+from symgeo.program.functions import absolute, less, sqrt, where
 from symgeo.program.graph import Tensor, tensor, variables
 from symgeo.program.intervals import Enclosure, Interval, square
 from symgeo.program.program import Inputs
+from symgeo.recipes.points import edge_law
 from symgeo.recipes.registry import Outputs, recipe
 
 # Step × rate for the rates that bounds leave to derivatives: a pole is then 2.2 deviations away.
 POLE_STEP = 0.2
 _BRIDGE_SLACK = 2.5
+# An error of order h^0.7 is 1.6 times the gap between two grids, which an error bar still covers.
+_CRITICAL = 0.7
 
 
 @recipe
@@ -48,6 +51,17 @@ def resolution(process: Dynamics, inputs: Inputs) -> Outputs:
     return {"excess": hidden + h * rate * (1 / POLE_STEP), "hidden": hidden}
 
 
+def _critical_edge_rate(process: Dynamics, x: Tensor, time: Any, edge: int, pole_rate: Any) -> Any:
+    """One over the time to a singular edge at which two grids would agree on a wrong value.
+
+    The distance to it is a Bessel process of index ν = (κ − 1)/(2 − power). Even steps leave an
+    error of order h^|ν|, which is less than extrapolation assumes if |ν| < 1.
+    """
+    law = edge_law(process, x, time, edge, pole_rate)
+    critical = where(less(absolute(law.kappa - 1), _CRITICAL * (2 - law.power)), law.singular, 0.0)
+    return where(critical, (1 - law.power / 2) ** 2 / law.delay, 0.0)
+
+
 def blind(process: Dynamics, x: Tensor, time: Any, h: Any) -> Any:
     """Above 1 where a bridge's step could miss something that its error bar would not show.
 
@@ -57,6 +71,8 @@ def blind(process: Dynamics, x: Tensor, time: Any, h: Any) -> Any:
     def measure(z: Tensor, now: Any, length: Any) -> Any:
         local = Resolution(process, z, now, elliptic=True)
         rate = local.inner_pole_rate + local.thinness_rate
+        for edge in range(len(process.model.space.edges)):
+            rate += 2 * _critical_edge_rate(process, z, now, edge, local.any_pole_rate)
         return (local.excess(length, slack=1.75) + length * rate * (1 / POLE_STEP)) * (
             1 / _BRIDGE_SLACK
         )

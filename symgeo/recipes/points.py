@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from symgeo.geometry.dynamics import Dynamics
 from symgeo.geometry.frames import Frame
 from symgeo.geometry.riemannian import Geometry
 from symgeo.program.calculus import derivatives
-from symgeo.program.functions import exp, less, maximum, minimum, sqrt, where
+from symgeo.program.functions import call, exp, less, maximum, minimum, sqrt, where
 from symgeo.program.graph import Tensor, is_zero, tensor
 from symgeo.program.linalg import Factored, dot
 from symgeo.program.program import Inputs
@@ -96,6 +96,29 @@ def edge_rate(process: Dynamics, x: Tensor, edge: int) -> Any:
     """The rate that a step must be short against, for an edge to seem flat or else far off."""
     bending = _bending(process, x, edge)
     return bending and minimum(bending, 2 / _edge_distance(process, x, edge, 1) ** 2)
+
+
+class EdgeLaw(NamedTuple):
+    """A margin m moves locally as if its variance were ∝ m^power, and its drift κ·variance/2m."""
+
+    singular: Any  # whether the coefficients change on the scale of the distance to the edge
+    delay: Any  # m² over the variance
+    kappa: Any
+    power: Any
+    across: Tensor  # the shortest move that doubles m, to first order
+
+
+def edge_law(process: Dynamics, x: Tensor, time: Any, edge: int, pole_rate: Any) -> EdgeLaw:
+    declared, margin = process.declared, process.margins(x)[edge]
+    variance = edge_variances(process, x)[edge]
+    across = process.diffusion_matrix(x) @ declared.along(process.margins, x)[:, edge]
+    across = across * (margin / variance)
+    (growth,) = declared.along(lambda z: edge_variances(process, z)[edge], x, [across])
+    delay = margin * margin / variance
+    singular = call("logical_or", less(0.2, pole_rate * delay), less(1.5 * variance, growth))
+    drift = process.generator(lambda z: process.margins(z)[edge], x, time)
+    singular = call("logical_and", singular, less(0.0, variance))
+    return EdgeLaw(singular, delay, 2 * margin * drift / variance, growth / variance, across)
 
 
 @recipe

@@ -89,3 +89,17 @@ def pull(process: Dynamics, inputs: Inputs) -> Outputs:
         return geometry.whiten(z, process.drift(z, 0.0))
 
     return {"white": white(x), "slope": geometry.along(white, x, [geometry.unwhiten(x, w)])[0]}
+
+
+@recipe
+def line_coefficients(process: Dynamics, inputs: Inputs) -> Outputs:
+    """On a line, the log of the speed measure's density is `level` plus the integral of `slope`."""
+    x, model, declared = inputs("x", 1), process.model, process.declared
+    variance, volume = process.diffusion_matrix(x)[0, 0], declared.log_volume(x)
+    if model.has_own_metric:
+        slope, level = 2 * process.ito_drift(x, 0.0)[0] / variance, -log(variance)
+    else:
+        slope = 0.0 if model.drift is None else 2 * process.evaluate(model.drift, x)[0] / variance
+        potential = 0.0 if model.potential is None else process.evaluate(model.potential, x)
+        level = volume - 2 * potential / process.speed
+    return {"slope": slope, "level": level, "variance": variance, "volume": volume}

@@ -8,7 +8,8 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.engines.centre.sample import Sample
-from symgeo.engines.frozen import FrozenBridges, extrapolated
+from symgeo.engines.frozen import extrapolated
+from symgeo.engines.stand_in import stand_in
 from symgeo.errors import SymgeoError
 from symgeo.kernels.interface import Kernels
 
@@ -121,7 +122,7 @@ class Likelihood:
         noise = max(noise / np.sqrt(max((weights**2).sum() / weights.sum(), 1.0)), 0.004)
         bias = min(0.1 / np.sqrt(max(self.sample.total, len(weights))), 0.02)
         pairs = np.broadcast_to(x, points.shape), points, np.full(len(weights), t)
-        self._bridges = FrozenBridges(
+        self._bridges = stand_in(
             self.kernels,
             *pairs,
             rng=self.rng,

@@ -16,7 +16,7 @@ from symgeo.engines.centre.mean import find_summits, model_covariance, read_data
 from symgeo.engines.centre.sample import Sample, nearest_image, rough_centres
 from symgeo.engines.chains import PROPOSALS, WARMUP, Sampler, State, log_prior, mixed, noise_memory
 from symgeo.engines.density import log_densities
-from symgeo.engines.frozen import FrozenBridges
+from symgeo.engines.stand_in import StandIn, stand_in
 from symgeo.errors import SymgeoError
 from symgeo.kernels import arrays
 from symgeo.kernels.interface import Kernels, kernels_of
@@ -224,18 +224,18 @@ def roaming_bridges(
     noise: float,
     stretch: float = 1.0,
     unbiased: bool = False,
-) -> FrozenBridges:
+) -> StandIn:
     """Bridges to the data that serve centres within `reach`, and times up to `stretch` × t."""
     starts, times = np.broadcast_to(centre, sample.points.shape), np.full(len(sample.weights), t)
     spreads = reach / np.sqrt(noise_rate(kernels, centre) * t)
     roam = (spreads, stretch) if spreads > _GUIDED or stretch > 2 else None
-    return FrozenBridges(
+    return stand_in(
         kernels, starts, sample.points, times, rng=rng, noise=noise, unbiased=unbiased, roam=roam
     )
 
 
 def _log_posterior(
-    kernels: Kernels, bridges: FrozenBridges, centre: Array, time: float, priors: Priors
+    kernels: Kernels, bridges: StandIn, centre: Array, time: float, priors: Priors
 ) -> Callable[[State], Array]:
     geometry = kernels.brownian()
     identified = bool(kernels.periods[0]) or len(kernels.orbit(centre)) > 1

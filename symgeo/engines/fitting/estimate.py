@@ -176,6 +176,8 @@ def _climb(
     """The maximum near `start`: of `euler` if that is given, or else of the bridge likelihood."""
     if not np.isfinite(start.information).all():
         raise SymgeoError("the likelihood has no slope at the starting values.")
+    if not euler and (places := identify.switch_places(free, start.information)).any():
+        start, direct = identify.with_secants(Euler(free, data.pairs), start, places), True
     unidentified, kept = identify.identify(start.information)
     theta, covariance = start.theta.copy(), np.zeros(start.information.shape)
     if not kept.any():

@@ -6,7 +6,11 @@ import numpy as np
 import scipy
 
 from symgeo.backends.job import Array
-from symgeo.engines.fitting.ascent import SINGULAR, unit_scales
+from symgeo.engines.elements.formulas import formulas_of
+from symgeo.engines.fitting.ascent import SINGULAR, Peak, unit_scales
+from symgeo.engines.fitting.euler import Euler
+from symgeo.engines.fitting.parameters import Free
+from symgeo.engines.stand_in import suits_a_grid
 
 
 def identify(information: Array) -> tuple[Array, Array]:
@@ -18,6 +22,24 @@ def identify(information: Array) -> tuple[Array, Array]:
     if flat.size:
         independent[scipy.linalg.qr(flat.T, pivoting=True)[2][: flat.shape[1]]] = False
     return (flat**2).sum(axis=1) > 1e-8, independent
+
+
+def switch_places(free: Free, information: Array) -> Array:
+    """The parameters that say where a drift jumps, if a grid gives a likelihood smooth in them."""
+    seams = formulas_of(free.kernels.model).seams if suits_a_grid(free.kernels) else ()
+    placed = np.array([any(seam.has(symbol) for seam in seams) for symbol in free.symbols])
+    return placed & ~free.in_noise & (np.diag(information) == 0)
+
+
+def with_secants(euler: Euler, peak: Peak, places: Array) -> Peak:
+    """Euler's terms have no slope in these, so a move that changes them by about 1 is a guess."""
+    information, here = peak.information.copy(), euler.terms(peak.theta)
+    for axis in np.eye(len(places))[places]:
+        for move in (abs(axis @ peak.theta) or 1.0) * 4.0 ** np.arange(-20, 20):
+            if ((euler.terms(peak.theta + move * axis) - here) ** 2).sum() > 1:
+                information += np.diag(axis) / move**2
+                break
+    return peak._replace(information=information)
 
 
 def covariance(information: Array) -> Array:

@@ -80,11 +80,14 @@ def by_bridges(
         likelihood = transitions_at(free, start, pairs, size, rng)
         objective = Total(differenced(likelihood, free, peak), *more)
         before = objective.value(start)
-        peak = ascend(objective, free, start, min(0.03 * np.sqrt(n), 1), 6, secant=True)
+        # A grid has no noise to stop short for.
+        effort = (min(0.03 * np.sqrt(n), 1), 6) if likelihood.bridges.is_random else (0.02, 30)
+        peak = ascend(objective, free, start, *effort, secant=True)
         if not np.isfinite(peak.information).all():
+            values = free.values(start).tolist()
             raise SymgeoError(
-                f"the likelihood is not finite near {dict(zip(free.symbols, start, strict=True))}."
-                " Give bounds that keep the parameters where the model is defined."
+                f"the likelihood is not finite near {dict(zip(free.symbols, values, strict=True))}"
+                ". Give bounds that keep the parameters where the model is defined."
             )
         far = _length(peak.theta - start, peak.information) > LONG_MOVE * n
         # A likelihood that only levels off, as rates grow, is not followed for ever.
@@ -96,15 +99,25 @@ def by_bridges(
             break
     if not np.isfinite(score).all():
         return Maximum(peak._replace(converged=False), 0.0)
+    # An error e in the sum that changes as the pairs' own terms do moves an estimate by e/√n.
+    error = float(np.sqrt((sums.from_pairs + sums.from_noise).max() + likelihood.unresolved**2 / n))
+
+    def observed(theta: Array, guess: Array) -> Array:
+        information = _hessian(likelihood, free, theta, guess, n, sums)
+        for part in more:
+            information = information + curvature(part.value, free, theta, guess)[1]
+        return information if is_concave(information) else guess
+
+    if not likelihood.bridges.is_random:
+        # The peak may be a kink, where secants find any curvature but the scores' spread does not.
+        information = observed(peak.theta, objective.slope(peak.theta)[1])
+        return Maximum(peak._replace(information=information), error)
     patience = 0.05 if sums.roughness.max() > ROUGHNESS else 0.01
     for remaining in reversed(range(3)):
         room = free.room(peak.theta)
         ahead = peak.theta + newton_step(score, peak.information, room)
         ahead = ahead if np.isfinite(objective.value(ahead)) else peak.theta
-        information = _hessian(likelihood, free, ahead, peak.information, n, sums)
-        for part in more:
-            information = information + curvature(part.value, free, ahead, peak.information)[1]
-        information = information if is_concave(information) else peak.information
+        information = observed(ahead, peak.information)
         step = newton_step(score, information, room)
         if not np.isfinite(objective.value(peak.theta + step)):
             return Maximum(Peak(peak.theta, peak.value, information, False), 0.0)
@@ -114,9 +127,7 @@ def by_bridges(
         if not remaining or not length > patience * np.sqrt(n):
             break
         score, sums = sharp_score(likelihood, free, peak, more)
-    # An error e in the sum that changes as the pairs' own terms do moves an estimate by e/√n.
-    variance = (sums.from_pairs + sums.from_noise).max() + likelihood.unresolved**2 / n
-    return Maximum(peak, float(np.sqrt(variance)))
+    return Maximum(peak, error)
 
 
 def _length(step: Array, information: Array) -> float:
@@ -190,10 +201,11 @@ def _hessian(
         variants = [free.at(point) for point in points]
         return likelihood.total(variants, contrasts, _HESSIAN_ERROR, effort, least)
 
-    # Near a cut locus each path's weight has kinks, which only a long difference smooths over.
+    # Near a cut locus each path's weight has kinks, and so has a rough model's likelihood. Only a
+    # long difference smooths over them.
     length = min(0.1, longest)
     trial = second_differences(np.full((1, p), length / np.sqrt(p)), 0, 2)
-    if not trial.from_noise[0] < (_HESSIAN_ERROR / 3) ** 2:
+    if not (trial.from_noise[0] < (_HESSIAN_ERROR / 3) ** 2 and likelihood.bridges.is_random):
         length = min(0.07 * np.sqrt(n), longest)
     rows, columns = np.triu_indices(p)
     moves = np.eye(p)[rows] + np.eye(p)[columns]

@@ -48,7 +48,13 @@ def _leap(objective: Objective, free: Free, theta: Array) -> Array:
 def _scattered(roles: Roles, widths: Array) -> Array:
     """Starts round the user's, in rows, the same on every call."""
     free, rng = roles.free, np.random.default_rng(0)
-    draws = rng.standard_normal((_RESTARTS // 2, len(free)))
+    # Where the parameters are mere factors, or one is a phase, little is left to chance.
+    simple = (
+        roles.inner.sum() == np.isfinite(roles.periods).sum() <= 1
+        and not free.kernels.model.has_own_metric
+    )
+    count = 2 if simple else _RESTARTS
+    draws = rng.standard_normal((count // 2, len(free)))
     start, draws = free.start, np.concatenate([draws, -draws])
     # The sign of a noise parameter is a convention, which the user's start has settled.
     signed = free.positive | free.in_noise
@@ -60,7 +66,7 @@ def _scattered(roles: Roles, widths: Array) -> Array:
     for j in np.flatnonzero(roles.placed & (~signed | ~roles.inner)).tolist():
         values, frequencies = roles.alternatives(start, j)
         if values.size:
-            starts[:, j] = start[j] if frequencies else rng.choice(values, _RESTARTS)
+            starts[:, j] = start[j] if frequencies else rng.choice(values, count)
     return np.clip(starts, free.lower, free.upper)
 
 

@@ -18,8 +18,9 @@ from symgeo.backends.job import Array
 from symgeo.engines.fitting.forcing import is_forced
 from symgeo.engines.fitting.observations import Pairs, is_ambiguous, nearest_image
 from symgeo.engines.fitting.pooling import Pool
-from symgeo.engines.frozen import FrozenBridges, extrapolated
+from symgeo.engines.frozen import extrapolated
 from symgeo.engines.resolution import one_step_resolves
+from symgeo.engines.stand_in import stand_in
 from symgeo.errors import SymgeoError
 from symgeo.kernels.interface import Kernels
 
@@ -135,7 +136,7 @@ class Transitions:
         self.lanes, self.chances, steps = Sample.draw(kernels, pairs, size, rng)
         some = pairs[self.lanes]
         ends = some.x, some.y, some.gap, some.time
-        self.bridges = FrozenBridges(
+        self.bridges = stand_in(
             kernels,
             *ends,
             rng=rng,
@@ -157,11 +158,13 @@ class Transitions:
         self._rest = pairs if len(self._stepped) == len(pairs) else pairs[self._stepped]
         self.weights = np.concatenate([1 / self.chances, weights[self._stepped]])
         self._watched = some.thinned(FIRST_SAMPLE)
-        self.most_strain = 3 * self._strain(kernels) + 1
+        # At a kink each strain jumps, so the median is held to a higher quantile than its own.
+        self.most_strain = 3 * self._strain(kernels, 0.75) + 1
         self.freeze(1)
 
-    def _strain(self, kernels: Kernels) -> float:
-        return float(np.median(split_densities(kernels, self._watched)[1]))
+    def _strain(self, kernels: Kernels, level: float = 0.5) -> float:
+        strain = split_densities(kernels, self._watched)[1]
+        return float(np.quantile(strain, level, method="higher"))
 
     def freeze(self, sets: float) -> None:
         """Fix the noise of `terms`: at least this many sets of bridges, if they are affordable."""
@@ -176,7 +179,7 @@ class Transitions:
         self._draws = self.bridges.draw(self._rng, self._sets)
 
     def terms(self, kernels: Kernels) -> Array:
-        if self._strain(kernels) > self.most_strain:
+        if self.bridges.is_random and self._strain(kernels) > self.most_strain:
             # The steps are too long for these values, and would claim any density.
             return np.full(len(self.weights), np.nan)
         sets = self.bridges.log_densities(kernels, draws=self._draws, by_grid=True)
