@@ -17,6 +17,7 @@ from symgeo.engines.resolution import least_steps
 from symgeo.errors import AccuracyWarning, SymgeoError, TooLargeError
 from symgeo.geometry.dynamics import margin
 from symgeo.kernels import arrays
+from symgeo.kernels.edges import beside_singular_edge
 from symgeo.kernels.interface import Kernels, kernels_of
 from symgeo.results.density import Density
 
@@ -137,29 +138,41 @@ def log_densities(
         if reason := elements.unavailable(kernels):
             raise SymgeoError(f'method="elements" does not apply, as {reason}. Use method="auto".')
         return elements.log_density(kernels, *found.pairs, tol)
-    solvers = method == "auto" and kernels.dim <= 2
-    if solvers:
-        seconds = _SECONDS_A_PAIR * (0.01 / tol) ** 2
-        found.by_eigenfunctions(seconds + _seconds_to_compile(kernels) / max(len(t), 1))
-        if (seconds := seconds * len(found.short)) > _SECONDS_TO_SURVEY:
-            found.by_elements(found.short, seconds / 2, budget=seconds)
-        rough = found.short[least_steps(kernels, *found.take(found.short)) >= _ROUGH[kernels.dim]]
-        found.by_elements(rough, _SECONDS_A_ROUGH_PAIR * len(rough) + _SECONDS_TO_SPARE)
-        if kernels.has_edges and (kernels.dim == 1 or any(kernels.reach)):
-            found.by_elements(
-                found.short[_near_edge(kernels, *found.take(found.short)[:3])], _SECONDS_TO_SPARE
-            )
-    if len(found.short) > block_size(kernels):
-        found.by_bridges(1 / 64, Trouble.ARCS)
-    if solvers:
-        # Paths may wind round a period in too many ways for bridges, but not for the solvers.
-        with contextlib.suppress(TooLargeError):
-            found.by_bridges(1 / 16, Trouble.CHEAP_ROUTES)
-        found.by_eigenfunctions(_SECONDS_A_ROUGH_PAIR)
-        found.by_elements(found.short)
-        found.by_eigenfunctions(found.effort * _SECONDS_A_STEP)
-    found.by_bridges(1, Trouble.ANY)
+    if method == "auto" and kernels.dim <= 2:
+        _by_any_means(kernels, found, tol)
+    else:
+        found.by_arcs()
+        found.by_bridges(1, Trouble.ANY)
     return found.value, found.error
+
+
+def _by_any_means(kernels: Kernels, found: _Estimates, tol: float) -> None:
+    """On a curve or a surface. Each method takes the lanes that cheaper ones have left short."""
+    seconds = _SECONDS_A_PAIR * (0.01 / tol) ** 2
+    found.by_eigenfunctions(seconds + _seconds_to_compile(kernels) / max(len(found.value), 1))
+    if (seconds := seconds * len(found.short)) > _SECONDS_TO_SURVEY:
+        found.by_elements(found.short, seconds / 2, budget=seconds)
+    steps = np.zeros(len(found.value))
+    steps[found.short] = least_steps(kernels, *found.take(found.short))
+    first = steps >= _ROUGH[kernels.dim]
+    if kernels.has_edges and (kernels.dim == 1 or any(kernels.reach)):
+        first[found.short] |= _near_edge(kernels, *found.take(found.short)[:3])
+    # Along a singular edge of a surface, a mesh would be refined without end.
+    meshable = np.ones(len(steps), dtype=bool)
+    if kernels.has_edges and kernels.dim == 2:
+        meshable[first] = ~beside_singular_edge(kernels, found.pairs[0][:, first])
+    seconds = _SECONDS_A_ROUGH_PAIR * (steps >= _ROUGH[kernels.dim]).sum() + _SECONDS_TO_SPARE
+    found.by_elements(np.flatnonzero(first & meshable), seconds)
+    found.by_arcs()
+    # Paths may wind round a period in too many ways for bridges, but not for the solvers.
+    with contextlib.suppress(TooLargeError):
+        found.by_bridges(1 / 16, Trouble.CHEAP_ROUTES)
+    found.by_eigenfunctions(_SECONDS_A_ROUGH_PAIR)
+    # All of the bridges' effort will bring their errors down by more than this.
+    found.by_elements(np.flatnonzero(~(found.error < 2 * tol) & meshable))
+    found.by_eigenfunctions(found.effort * _SECONDS_A_STEP)
+    found.by_bridges(1, Trouble.ANY)
+    found.by_elements(found.short)
 
 
 class _Estimates:
@@ -195,6 +208,11 @@ class _Estimates:
             tol = self._tol
             goal = Goal(0.8 * tol, 0.6 * tol, self.effort * share, most=most, one_step=tol / 2)
             self._keep(lanes, *_by_bridges(self._kernels, goal, self._rng, *self.take(lanes)))
+
+    def by_arcs(self) -> None:
+        """A first pass over many pairs, in wide blocks, which leaves the hard ones short."""
+        if len(self.short) > block_size(self._kernels):
+            self.by_bridges(1 / 64, Trouble.ARCS)
 
     def by_eigenfunctions(self, seconds_a_pair: float) -> None:
         x, y, t, _ = self.take(lanes := self.short)

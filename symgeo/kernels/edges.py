@@ -43,6 +43,15 @@ def nearest_edge(core: Core, x: Array, reach: tuple[float, ...]) -> Array:
     ).argmin(axis=0)
 
 
+def beside_singular_edge(core: Core, x: Array) -> Array:
+    """Whether the coefficients are singular at an edge, where each point is nearest to it."""
+    singular = np.zeros(x.shape[1], dtype=bool)
+    for edge in range(len(core.model.space.edges)):
+        near = approach_edge(core, x, np.full(x.shape[1], edge), 6)
+        singular |= core("edge_singularity", edge)(x=near).value > 0
+    return singular
+
+
 def _probes(core: Core, x: Array, edge: int) -> tuple[list[Array], Array]:
     """Three sets of points, ever closer to the edge, and their margins."""
     chosen, going = np.full(x.shape[1], edge), np.ones(x.shape[1], dtype=bool)

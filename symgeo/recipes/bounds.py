@@ -9,11 +9,11 @@ import numpy as np
 from symgeo.geometry.dynamics import Dynamics
 from symgeo.geometry.resolution import Resolution, time_switches
 from symgeo.program.calculus import Function
-from symgeo.program.functions import absolute, less, sqrt, where
+from symgeo.program.functions import absolute, less, maximum, sqrt, where
 from symgeo.program.graph import Tensor, tensor, variables
 from symgeo.program.intervals import Enclosure, Interval, square
 from symgeo.program.program import Inputs
-from symgeo.recipes.points import edge_law
+from symgeo.recipes.points import EdgeLaw, edge_law
 from symgeo.recipes.registry import Outputs, recipe
 
 # Step × rate for the rates that bounds leave to derivatives: a pole is then 2.2 deviations away.
@@ -51,18 +51,26 @@ def resolution(process: Dynamics, inputs: Inputs) -> Outputs:
     return {"excess": hidden + h * rate * (1 / POLE_STEP), "hidden": hidden}
 
 
-def _critical_edge_rate(process: Dynamics, x: Tensor, time: Any, edge: int, pole_rate: Any) -> Any:
+@recipe
+def edge_singularity(process: Dynamics, inputs: Inputs, edge: int) -> Outputs:
+    x, time = inputs("x", process.declared.size), inputs("time")
+    rate = Resolution(process, x, time, elliptic=True).any_pole_rate
+    return {"value": edge_law(process, x, time, edge, rate).singular}
+
+
+def _critical_rate(law: EdgeLaw, reached: bool) -> Any:
     """One over the time to a singular edge at which two grids would agree on a wrong value.
 
     The distance to it is a Bessel process of index ν = (κ − 1)/(2 − power). Even steps leave an
-    error of order h^|ν|, which is less than extrapolation assumes if |ν| < 1.
+    error of order h^|ν|, which is less than extrapolation assumes if |ν| < 1. They are also wrong
+    where ν < 0 at an edge that was taken not to be `reached`.
     """
-    law = edge_law(process, x, time, edge, pole_rate)
-    critical = where(less(absolute(law.kappa - 1), _CRITICAL * (2 - law.power)), law.singular, 0.0)
-    return where(critical, (1 - law.power / 2) ** 2 / law.delay, 0.0)
+    index, room = absolute(law.kappa - 1) if reached else law.kappa - 1, maximum(2 - law.power, 0.0)
+    critical = where(less(index, _CRITICAL * room), law.singular, 0.0)
+    return where(critical, room**2 / (2 * law.delay), 0.0)
 
 
-def blind(process: Dynamics, x: Tensor, time: Any, h: Any) -> Any:
+def blind(process: Dynamics, x: Tensor, time: Any, h: Any, reach: tuple[float, ...] = ()) -> Any:
     """Above 1 where a bridge's step could miss something that its error bar would not show.
 
     Bridges are extrapolated from two grids, so they may take longer steps than a simulation.
@@ -72,7 +80,8 @@ def blind(process: Dynamics, x: Tensor, time: Any, h: Any) -> Any:
         local = Resolution(process, z, now, elliptic=True)
         rate = local.inner_pole_rate + local.thinness_rate
         for edge in range(len(process.model.space.edges)):
-            rate += 2 * _critical_edge_rate(process, z, now, edge, local.any_pole_rate)
+            law = edge_law(process, z, now, edge, local.any_pole_rate)
+            rate += _critical_rate(law, not reach or reach[edge] > 0)
         return (local.excess(length, slack=1.75) + length * rate * (1 / POLE_STEP)) * (
             1 / _BRIDGE_SLACK
         )

@@ -192,9 +192,11 @@ def _linear(
     return mean + spread, surprise, exp(-precision.log_determinant() / geometry.dim)
 
 
-def _blinder(process: Dynamics, inputs: Inputs, x: Tensor, elapsed: Any, h: Any) -> Any:
+def _blinder(
+    process: Dynamics, inputs: Inputs, x: Tensor, elapsed: Any, h: Any, reach: Reach
+) -> Any:
     """The input `blind`, set to 1 if this step could miss a feature of the formulas."""
-    if not (measure := blind(process, x, inputs("start") + elapsed, h)):
+    if not (measure := blind(process, x, inputs("start") + elapsed, h, reach)):
         return inputs("blind")
     # The tiny cell round a switch in time is measured against the noise of the whole bridge.
     share = h / inputs("t")
@@ -223,7 +225,7 @@ def guided_step(process: Dynamics, inputs: Inputs, guide: str, reach: Reach) -> 
         "ratio": inputs("ratio") + (dot(noise, noise) - surprise) / 2,
         "width": inputs("width") * width,
         "worst": maximum(inputs("worst"), error),
-        "blind": _blinder(process, inputs, x, time - h / 2, h),
+        "blind": _blinder(process, inputs, x, time - h / 2, h, reach),
         "before": x,
         "noise": noise,
     }
@@ -268,7 +270,11 @@ def arrival(process: Dynamics, inputs: Inputs, reach: Reach, checked: bool) -> O
     if any(reach):
         value += log(survival(process, x, before, h, reach)[0])
     found = {"value": value + process.volume_ratio(inputs("y", geometry.size))}
-    return found | {"blind": _blinder(process, inputs, x, inputs("t") - h, h)} if checked else found
+    return (
+        found | {"blind": _blinder(process, inputs, x, inputs("t") - h, h, reach)}
+        if checked
+        else found
+    )
 
 
 @recipe

@@ -16,7 +16,7 @@ from symgeo.kernels.interface import Kernels
 MAX_COORDINATES = 4
 # Starts share a mesh and its factors on a curve. On a surface each wants a mesh of its own.
 _STARTS_AT_ONCE = {1: 24, 2: 1}
-_SECONDS_A_SOLVE, _UNSTEADY_FACTOR, _MOST_SECONDS = {1: 0.08, 2: 0.5}, 3, 18.0
+_SECONDS_A_SOLVE, _UNSTEADY_FACTOR, _MOST_SECONDS = {1: 0.08, 2: 0.5}, {1: 3, 2: 10}, 18.0
 
 
 def unavailable(kernels: Kernels) -> str | None:
@@ -36,7 +36,7 @@ def seconds(kernels: Kernels, x: Array, t: Array, start: Array) -> float:
     """About how long these lanes take, from the number of solves alone."""
     if unavailable(kernels):
         return math.inf
-    factor = 1 if formulas_of(kernels.model).steady else _UNSTEADY_FACTOR
+    factor = 1 if formulas_of(kernels.model).steady else _UNSTEADY_FACTOR[kernels.dim]
     return len(_groups(kernels, x, t, start)) * _SECONDS_A_SOLVE[kernels.dim] * factor
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,13 +23,19 @@ _UNRESOLVED = 0.5  # beyond this an error estimate means nothing
 # Among many lanes, one may have this many times the mean of the doubt.
 _CROWD = 30
 _BOXES_IN_TIME = 16
+_SECONDS_TO_BOUND = (5e-6, 2e-5)  # one cell of a chart, and of a level set
+
+
+@dataclass
+class _Clock:
+    left: float
 
 
 class Refinement:
     """`value` and `error` hold each lane's best. The `budget` is in the seconds of `_seconds`."""
 
     def __init__(self, kernels: Kernels, pairs: Pairs, tol: float, budget: float) -> None:
-        self._kernels, self._pairs, self._tol, self._budget = kernels, pairs, tol, budget
+        self._kernels, self._pairs, self._tol, self._clock = kernels, pairs, tol, _Clock(budget)
         self.value, self.error = np.full(len(pairs.t), np.nan), np.full(len(pairs.t), np.inf)
 
     def run(self) -> Refinement:
@@ -46,13 +53,13 @@ class Refinement:
         region = Region(self._kernels, pairs.points, pairs.t.max(), reach)
         if not 0 < len(region.mesh.cells) < _MOST_CELLS[self._kernels.dim]:
             return False
-        cells = _Cells(region, pairs, tol)
+        cells = _Cells(region, pairs, tol, self._clock)
         steady, visited, rate = region.formulas.steady, cells.boxes(cells.beside(pairs.points)), 0.0
         halvings = 1 + steady + (np.ptp(pairs.t) > 0)
         for _ in range(_MOST_ROUNDS):
             grid = _grid(region, pairs, visited, halvings)
-            self._budget -= _seconds(cells, len(grid), pairs.x.shape[1])
-            if self._budget < 0 or len(grid) > MOST_STEPS or cells.too_many:
+            self._clock.left -= _seconds(cells, len(grid), pairs.x.shape[1])
+            if len(grid) > MOST_STEPS or cells.too_many:
                 break
             try:
                 found = Solution(region, cells.mesh, cells.scrutiny, pairs, grid, rate)
@@ -107,8 +114,9 @@ class Refinement:
 class _Cells:
     """A mesh with what bounds say of it. At first it is fine only round the pairs' points."""
 
-    def __init__(self, region: Region, pairs: Pairs, tol: float) -> None:
+    def __init__(self, region: Region, pairs: Pairs, tol: float, clock: _Clock) -> None:
         self.region, self.mesh, self._terms = region, region.mesh, (pairs.start, pairs.t.max(), tol)
+        self._clock = clock
         self.scrutiny = scrutinise(region, self.mesh, *self._terms)
         while not self.too_many:
             own = self.scrutiny
@@ -119,7 +127,7 @@ class _Cells:
 
     @property
     def too_many(self) -> bool:
-        return len(self.mesh.cells) > _MOST_CELLS[self.region.kernels.dim]
+        return len(self.mesh.cells) > _MOST_CELLS[self.region.kernels.dim] or self._clock.left < 0
 
     def beside(self, points: Array) -> Array:
         boxes = nearby(self.region, self.scrutiny.lower, self.scrutiny.upper, points)[0]
@@ -140,6 +148,7 @@ class _Cells:
     def _bisect(self, marked: Array) -> Array:
         self.mesh, parents = self.mesh.bisect(marked & ~self.scrutiny.smallest, self.region.shapes)
         self.scrutiny = scrutinise(self.region, self.mesh, *self._terms)
+        self._clock.left -= len(parents) * _SECONDS_TO_BOUND[bool(self.region.formulas.equations)]
         return parents
 
     def refine(self, blamed: Array, doubted: Array) -> bool:
