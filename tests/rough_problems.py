@@ -96,7 +96,7 @@ class Problem:
     reduced: dict  # the arguments of `Chain`
     point: Callable
     read: Callable
-    flat: int = 0
+    flat: int | None = None
     feature: sp.Expr = sp.S.Zero
     t: float = 1.0
 
@@ -116,7 +116,7 @@ class Problem:
     def log_density(self, end):
         """From the start to `point(end)`, and how far two resolutions are apart."""
         fine, coarse = (c.log_density(0.0, end, self.t) for c in (self.exact, self.chain(600)))
-        return fine + (fine - coarse) / 3 - self.flat * np.log(2 * np.pi * self.t) / 2, abs(
+        return fine + (fine - coarse) / 3 - (self.flat or 0) * np.log(2 * np.pi * self.t) / 2, abs(
             fine - coarse
         )
 

@@ -30,7 +30,7 @@ from symgeo.results.paths import Bridges, Proposals
 _GOAL = Goal(noise=0.02, bias=0.005, effort=3e6, rehearse=True)
 # A grid serves a pair if it would give the log density this well. Otherwise paths take steps of
 # their own, up to so many in all.
-_WORST_ERROR, _ROUGH_EFFORT = 0.05, 1e8
+_WORST_ERROR, _ROUGH_EFFORT = 0.05, 4e8
 _STEPS_TO_PLOT, _DRAWS_A_BLOCK = 64, 1024
 
 
@@ -202,7 +202,9 @@ def draw_rough(bridge: AdaptiveBridge, paths: int, fractions: Array) -> tuple[Ar
     """Bridges at these fractions of the time, as (size, paths, times), and the acceptance."""
     points, acceptance, missed = bridge.draw(paths, fractions)
     if missed == 1:
-        _refuse(bridge.kernels, bridge.x, bridge.y, "Are they on separate components?")
+        _refuse(
+            bridge.kernels, bridge.x, bridge.y, "It is too unlikely for the guides, if one exists."
+        )
     _warn_if_missed(missed)
     return points, acceptance
 

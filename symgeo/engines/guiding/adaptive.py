@@ -1,9 +1,10 @@
-"""Weighted paths with steps of their own, for models too rough for one grid of times.
+"""Populations of paths with steps of their own, for pairs that no one grid of times serves.
 
-A path follows the process itself, as in simulation, and only in a last `window` of the time is it
+A path follows the process itself, as in simulation, and only in a last window of the time is it
 pulled to the end point (Delyon and Hu 2006). Its weight is the ratio of the Gaussians that drove
-it, times the heat kernel of a last, tiny step. A pilot run chooses the window, and whether the pull
-should cancel the drift.
+it, times the heat kernel of a last, tiny step. Between stages the paths are resampled, which
+replaces those that an edge has stopped. The weights of one ancestor's descendants are summed, and
+these families then count as independent paths do (Chan and Lai 2013).
 """
 
 from __future__ import annotations
@@ -21,20 +22,31 @@ from symgeo.engines.guiding.drawing import TRUNCATED
 from symgeo.engines.stepping import random_inputs, run_lanes
 from symgeo.kernels.interface import Kernels
 
-# The shares of the time to pull for, each with and without cancelling the drift.
-_PULLS = np.array(list(itertools.product(4.0 ** -np.arange(4), (0, 1)))).T
+_WINDOWS = 4.0 ** -np.arange(5)
 _PILOT, _BLOCK = 256, 8192
+# A stage's share of the time, which is halved or doubled to keep about half of the paths effective.
+_LONGEST_STAGE, _SHORTEST_STAGE = 1 / 8, 1 / 512
 # The share of the time that the last step takes, in which no drift is felt.
 _LANDING = 1e-8
 # Step × rate, and the floor's share of the time, on the first level. Each level halves the steps.
 _ORDER, _FLOOR = 0.25, 2e-5
 # A path whose log weight has fallen this far below that of the straight way is dropped.
 _HOPELESS = 60.0
-# With fewer effective paths than this, their variance is itself a guess.
+# With fewer effective paths than this, their variance is itself a guess, and is allowed for.
 _FEWEST_EFFECTIVE = 200
 
 
+class Pull(NamedTuple):
+    window: float  # the share of the time to pull for
+    cancel: bool  # whether the pull cancels the drift
+    # Before the window, favour the paths nearest to the end, as a weighted ensemble does (Huber and
+    # Kim 1996). That takes them over barriers and along winding ways.
+    split: bool
+
+
 class Sample(NamedTuple):
+    """An entry for each family. The path of one is drawn by weight from among its members."""
+
     log_weights: Array
     points: Array  # (size, paths, times)
     work: float  # attempts at a step, over all paths
@@ -45,6 +57,25 @@ def _moments(log_weights: Array) -> tuple[float, float]:
     first, second = (scipy.special.logsumexp(k * log_weights) for k in (1, 2))
     count = len(log_weights)
     return first - np.log(count), np.nan_to_num(count * np.exp(second - 2 * first), nan=count) - 1
+
+
+def _resampled(log_counts: Array, rng: np.random.Generator) -> Array:
+    """Systematic resampling: each lane is repeated exp(`log_counts`) times on average."""
+    totals = np.cumsum(np.exp(log_counts))
+    marks = (np.arange(len(totals)) + 1 - rng.random()) * (totals[-1] / len(totals))
+    return np.searchsorted(totals, np.minimum(marks, totals[-1]))
+
+
+def _by_family(
+    log_weights: Array, families: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Each family's total log weight, and a member drawn by Gumbel's rule."""
+    totals, members = np.full(len(families), -np.inf), np.zeros(len(families), dtype=int)
+    np.logaddexp.at(totals, families, log_weights)
+    order = np.lexsort([log_weights + rng.gumbel(size=len(families)), families])
+    last = order[np.diff(families[order], append=-1) != 0]
+    members[families[last]] = last
+    return totals, members
 
 
 @dataclass
@@ -59,27 +90,44 @@ class AdaptiveBridge:
     rng: np.random.Generator
     effort: float
 
-    def _run(self, pull: Array, level: int, fractions: Array, rng: np.random.Generator) -> Sample:
-        kernels, t, lanes = self.kernels, self.t, pull.shape[1]
+    def _outlook(self, state: dict[str, Array], pull: Pull, to_go: float) -> Array:
+        """The log of a guess at each path's density of arriving. Any guess leaves no bias."""
+        kernels, weight, x = self.kernels, state["weight"], state["x"]
+        if to_go > pull.window and not pull.split:
+            return np.zeros(len(weight))
+        way = kernels("rough_log")(x=x, y=kernels.unwrap(state["y"], x)).white
+        squares = (way**2).sum(axis=0)
+        squares = np.where(np.isfinite(squares), squares, np.nanmedian(squares))
+        if to_go <= pull.window:
+            return -np.nan_to_num(squares) / (2 * kernels.speed * to_go * self.t)
+        order = np.argsort(squares)
+        nearer = np.logaddexp.accumulate(weight[order])[np.argsort(order)]
+        # A path that is nearest by chance counts as no rarer than one of a pilot's.
+        return -np.logaddexp(nearer, np.median(weight[weight > -np.inf]) + np.log(len(weight) / 64))
+
+    def _run(
+        self, pull: Pull, lanes: int, level: int, fractions: Array, rng: np.random.Generator
+    ) -> Sample:
+        kernels, t, fine = self.kernels, self.t, 0.5**level
         images, (angles, lengths, _) = kernels.orbit(self.y[:, None])[..., 0], kernels.periods
         periods = np.zeros(kernels.size)
         periods[angles] = lengths[:, 0]
         x, y = np.tile(self.x[:, None], lanes), images[np.arange(lanes) % len(images)].T
         straight = kernels("short_log")(x=x[:, :1], y=kernels.nearest_images(y[:, :1], x[:, :1]))
-        least = -np.nan_to_num(straight.squared[0]) / (2 * kernels.speed * t) - _HOPELESS
-        kernel, fine = kernels("adaptive_guided_step"), 0.5**level
-        state = {
-            "x": x,
-            "y": y,
-            "window": pull[0] * t,
-            "cancel": pull[1],
-            "weight": np.zeros(lanes),
-        }
-        state |= {"h": np.full(lanes, t), "probe": rng.standard_normal((kernels.noise_size, lanes))}
-        points, work = np.empty((kernels.size, lanes, len(fractions) + 1)), 0.0
-        for k, (now, then) in enumerate(itertools.pairwise([0, *fractions, 1 - _LANDING])):
-            state["left"] = np.where(state["weight"] > least, (then - now) * t, 0)
-            state["time"] = np.full(lanes, self.start + now * t)
+        hopeless = np.nan_to_num(straight.squared[0]) / (2 * kernels.speed * t) + _HOPELESS
+        state = {"x": x, "y": y, "weight": np.zeros(lanes), "h": np.full(lanes, t)}
+        state["probe"] = rng.standard_normal((kernels.noise_size, lanes))
+        kernel, marks = kernels("adaptive_guided_step"), np.append(fractions, 1 - _LANDING)
+        points, families = np.empty((kernels.size, lanes, len(marks))), np.arange(lanes)
+        now, stage, work, mark = 0.0, _LONGEST_STAGE, 0.0, 0
+        while mark < len(marks):
+            then = marks[mark] if now + 1.01 * stage > marks[mark] else now + stage
+            alive = state["weight"] > -np.inf
+            least = state["weight"][alive].min() - hopeless
+            state["left"], state["time"] = (
+                alive * (then - now) * t,
+                np.full(lanes, self.start + now * t),
+            )
             work += lanes * run_lanes(
                 kernel,
                 state,
@@ -89,46 +137,75 @@ class AdaptiveBridge:
                 longest=t * fine / (32 if kernels.has_edges else 8),
                 stop=self.start + then * t,
                 beyond=(1 - then) * t,
+                window=pull.window * t,
+                cancel=pull.cancel,
                 periods=periods,
                 least=least,
             )
-            points[..., k] = x
+            state["weight"][~(state["weight"] > least)] = -np.inf
+            if np.isinf(work) or np.isinf(state["weight"]).all():
+                return Sample(np.full(lanes, -np.inf), x[..., None] + 0 * fractions, work)
+            if (now := then) == marks[mark]:
+                points[..., mark], mark = state["x"], mark + 1
+            if mark == len(marks):
+                break
+            outlook = self._outlook(state, pull, 1 - now)
+            mean, variance = _moments(state["weight"] + outlook)
+            stage = np.clip(stage * (0.5 if variance > 3 else 2), _SHORTEST_STAGE, _LONGEST_STAGE)
+            if variance > 1:
+                chosen = _resampled(state["weight"] + outlook - mean, rng)
+                state = {name: values[..., chosen] for name, values in state.items()}
+                state["weight"], families = mean - outlook[chosen], families[chosen]
+                points = points[:, chosen]
+        x, y = state["x"], state["y"]
         landing = {"before": kernels.unwrap(y, x), "y": y, "h": _LANDING * t}
-        arrival = kernels("arrival", (), False)(x=x, **landing).value + np.log(len(images))
-        found = np.where(state["weight"] > least, state["weight"] + arrival, -np.inf)
-        return Sample(np.nan_to_num(found, nan=-np.inf, neginf=-np.inf), points[..., :-1], work)
+        found = state["weight"] + kernels("arrival", (), False)(x=x, **landing).value
+        found = np.where(found < np.inf, found + np.log(len(images)), -np.inf)
+        log_weights, members = _by_family(found, families, rng)
+        return Sample(log_weights, points[:, members, :-1], work)
 
-    def sample(self, pull: Array, paths: float, level: int = 0, fractions: Any = ()) -> Sample:
-        """About so many paths under each column of `pull`, which follow one another."""
-        pull = np.repeat(pull, int(paths), axis=1)
-        blocks = split(pull.shape[1], _BLOCK, _BLOCK // 2)
+    def sample(self, pull: Pull, paths: float, level: int = 0, fractions: Any = ()) -> Sample:
+        blocks, fractions = split(int(paths), _BLOCK, _BLOCK // 2), np.asarray(fractions)
         tasks = [
-            (self, pull[:, block], level, fractions, stream)
+            (self, pull, block.stop - block.start, level, fractions, stream)
             for block, stream in zip(blocks, streams(self.rng, len(blocks)), strict=True)
         ]
         weights, points, work = zip(*self.kernels.run(AdaptiveBridge._run, tasks), strict=True)
         self.effort -= sum(work)
         return Sample(np.concatenate(weights), np.concatenate(points, axis=1), sum(work))
 
-    def tune(self) -> tuple[Array, float]:
-        """The pull whose weights vary least, and the attempts that one path takes."""
-        pilot = self.sample(_PULLS, _PILOT, level=-1)
-        means, variances = np.transpose([*map(_moments, pilot.log_weights.reshape(-1, _PILOT))])
-        # Weights with a heavy tail seem steady, and their mean is then too low.
-        trusted = np.max(means - 2 * np.sqrt(variances / _PILOT))
-        variances += (
-            np.nan_to_num(np.expm1(2 * np.maximum(trusted - means, 0)), nan=np.inf) * _PILOT
-        )
-        return _PULLS[:, [variances.argmin()]], 2 * pilot.work / len(pilot.log_weights)
+    def tune(self) -> tuple[Pull, float]:
+        """The pull whose weights vary least, and the attempts that one path takes.
 
-    def _estimate(self, pull: Array, level: int, cost: float, error: float) -> tuple[float, float]:
+        The better half go on with more paths, until a variance is known or a share of the effort
+        is spent.
+        """
+        kinds = itertools.product(_WINDOWS, range(1 + self.kernels.has_drift), (False, True))
+        pulls = [Pull(window, bool(cancel), split) for window, cancel, split in kinds]
+        pulls = [pull for pull in pulls if pull.window < 1 or not pull.split]
+        paths, spare = _PILOT, 0.8 * self.effort
+        while True:
+            pilots = [self.sample(pull, paths, level=-1) for pull in pulls]
+            means, variances = np.transpose([_moments(pilot.log_weights) for pilot in pilots])
+            # Weights with a heavy tail seem steady, and their mean is then too low.
+            trusted = np.max(means - 2 * np.sqrt(variances / paths))
+            doubt = np.nan_to_num(np.expm1(2 * np.maximum(trusted - means, 0)), nan=np.inf) * paths
+            works = np.array([pilot.work for pilot in pilots])
+            order = np.argsort((variances + doubt + 0.1) * works)
+            known = variances[order[0]] < paths / 32 or len(pulls) == 1
+            if known or self.effort - 2 * works.sum() < spare:
+                return pulls[order[0]], 2 * works[order[0]] / paths
+            pulls, paths = [pulls[i] for i in order[: (len(pulls) + 1) // 2]], 4 * paths
+
+    def _estimate(self, pull: Pull, level: int, cost: float, error: float) -> tuple[float, float]:
         """The log density on one level, with its Monte Carlo error."""
         log_weights, wanted, found = np.zeros(0), 8.0 * _PILOT, (-np.inf, np.inf)
         while (more := min(wanted - len(log_weights), self.effort / cost)) >= _PILOT:
             log_weights = np.append(log_weights, self.sample(pull, more, level).log_weights)
             (value, variance), count = _moments(log_weights), len(log_weights)
-            enough = count > _FEWEST_EFFECTIVE * (variance + 1)
-            found = value, np.sqrt(variance / count) if enough else np.inf
+            shortfall = _FEWEST_EFFECTIVE * (variance + 1) / count
+            doubt = 1 if shortfall < 1 else 2 if shortfall < 10 else np.inf
+            found = value, doubt * np.sqrt(variance / count)
             needed = max(variance / error**2, _FEWEST_EFFECTIVE * (variance + 1))
             wanted = count if needed < count else min(1.1 * needed + _PILOT, 8 * count)
         return found

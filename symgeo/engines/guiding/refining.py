@@ -33,6 +33,8 @@ _UNSEEN_WEIGHT = 1.5
 # A feature that so many steps do not resolve is left to paths with steps of their own. Those cost
 # more, so they do not take over from an error that is as small as the default tolerance.
 _BLIND_STEPS, _LOOSE = 256, 0.01
+# They are the last resort, and get this many attempts for each step of the effort: about 12 s.
+_ATTEMPTS = 8
 
 
 class Trouble(Enum):
@@ -172,7 +174,7 @@ class Refinement:
         goal = self.goal
         for i in np.flatnonzero(~(self.error <= max(goal.error, _LOOSE))):
             pair = x[:, i], y[:, i], t[i], start[i]
-            bridge = AdaptiveBridge(self.kernels, *pair, self.rng, 2 * goal.effort)
+            bridge = AdaptiveBridge(self.kernels, *pair, self.rng, _ATTEMPTS * goal.effort)
             value, error = bridge.log_density(max(goal.error, _LOOSE / 3))
             if error < self.error[i] or np.isinf(self.value[i]):
                 self.value[i], self.error[i] = value, error
