@@ -6,5 +6,15 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parent.parent))
 
 from tests.references import DIFFUSION_MEANS, HEAT_KERNELS, on_meridian, space, sphere_density
+from tests.rough_problems import draw_problem
+from tests.trials import calls_for
 
-__all__ = ["DIFFUSION_MEANS", "HEAT_KERNELS", "on_meridian", "space", "sphere_density"]
+__all__ = [
+    "DIFFUSION_MEANS",
+    "HEAT_KERNELS",
+    "calls_for",
+    "draw_problem",
+    "on_meridian",
+    "space",
+    "sphere_density",
+]

@@ -17,7 +17,9 @@ def _as_normal(values, cdf):
 
 
 def simulate(problem, seed):
-    paths = sg.simulate(problem.process(), problem.point(0.0), problem.t, 10_000, save="end", rng=seed)
+    paths = sg.simulate(
+        problem.process(), problem.point(0.0), problem.t, 10_000, save="end", rng=seed
+    )
     miss = _as_normal(problem.read(paths.end), problem.exact.cdf(0.0, problem.t))
     return np.inf if paths.exited.any() else miss
 

@@ -18,11 +18,14 @@ _PROBES, _PAIRS_AT_ONCE = 16, 2**14
 _SPACING, _MOST_BOXES = 3.0, 64
 # A switch in time lies in a cell of its own, this share of the time long.
 SWITCH_CELL = 1e-6
+# Random steps meet a slight feature at random places, but a single one misses it every time. So it
+# may hide this many times less, which is under 0.001 in the log density.
+_CARE = 50.0
 _HAIR = 1e-7  # in standard deviations of the whole path
 
 
-def _blind(kernels: Kernels, x: Array, time: Array, h: Array) -> Array:
-    found = kernels("blindness")(x=x, time=time, h=h).value
+def _blind(kernels: Kernels, x: Array, time: Array, h: Array, care: float = 1) -> Array:
+    found = kernels("blindness")(x=x, time=time, h=h, care=care).value
     return ~(found < 1) & np.isfinite(x).all(axis=0)
 
 
@@ -43,7 +46,7 @@ def _unresolved_boxes(
     still = np.zeros(kernels.components)
     between = kernels("walk")(x=x[:, inner], aim=y[:, inner], w=still, share=shares, stride=0).x
     points, pairs = np.hstack([x, y, between]), np.concatenate([*[np.arange(len(t))] * 2, inner])
-    blind = _blind(kernels, points, start[pairs], t[pairs])
+    blind = _blind(kernels, points, start[pairs], t[pairs], _CARE)
     return points[:, blind], pairs[blind]
 
 

@@ -70,30 +70,32 @@ def _critical_rate(law: EdgeLaw, reached: bool) -> Any:
     return where(critical, room**2 / (2 * law.delay), 0.0)
 
 
-def blind(process: Dynamics, x: Tensor, time: Any, h: Any, reach: tuple[float, ...] = ()) -> Any:
+def blind(
+    process: Dynamics, x: Tensor, time: Any, h: Any, reach: tuple[float, ...] = (), care: Any = 1.0
+) -> Any:
     """Above 1 where a bridge's step could miss something that its error bar would not show.
 
-    Bridges are extrapolated from two grids, so they may take longer steps than a simulation.
+    Bridges are extrapolated from two grids, so they may take longer steps than a simulation. What
+    is hidden counts `care` times.
     """
 
-    def measure(z: Tensor, now: Any, length: Any) -> Any:
+    def measure(z: Tensor, now: Any, length: Any, weight: Any) -> Any:
         local = Resolution(process, z, now, elliptic=True)
         rate = local.inner_pole_rate + local.thinness_rate
         for edge in range(len(process.model.space.edges)):
             law = edge_law(process, z, now, edge, local.any_pole_rate)
             rate += _critical_rate(law, not reach or reach[edge] > 0)
-        return (local.excess(length, slack=1.75) + length * rate * (1 / POLE_STEP)) * (
+        return (local.excess(length, slack=1.75) * weight + length * rate * (1 / POLE_STEP)) * (
             1 / _BRIDGE_SLACK
         )
 
-    return Function(measure, x.shape, (), ())(x, time, h)
+    return Function(measure, x.shape, (), (), ())(x, time, h, care)
 
 
 @recipe
 def blindness(process: Dynamics, inputs: Inputs) -> Outputs:
-    return {
-        "value": blind(process, inputs("x", process.declared.size), inputs("time"), inputs("h"))
-    }
+    x, time, h = inputs("x", process.declared.size), inputs("time"), inputs("h")
+    return {"value": blind(process, x, time, h, care=inputs("care", shared=True))}
 
 
 def _over_time(inputs: Inputs) -> Enclosure:

@@ -18,6 +18,8 @@ _REBUILD = 0.35
 _NOISE = 0.03
 # The Monte Carlo error that may remain: in standard errors, and as a share of the information.
 _ESTIMATE_ERROR, _INFORMATION_ERROR, _MOST_COPIES = 0.05, 0.045, 16
+# The path-steps of all copies together, at each point of a stencil: about a second.
+_EFFORT = 2e7
 
 
 def noise_rate(kernels: Kernels, x: Array) -> float:
@@ -41,6 +43,7 @@ class Expansion:
     gradient: Array
     information: Array
     scores: Array  # each point's gradient, in a column
+    noise: float = 0.0  # the maximum's Monte Carlo error in standard errors, if it was measured
 
     def stepped(
         self, geometry: Kernels, x: Array, t: float, step: Array, total: float
@@ -56,7 +59,7 @@ class Expansion:
         information[:dim, dim:] = information[dim:, :dim].T
         value = self.value + float(step @ self.gradient) / 2
         return Expansion(
-            x, t, left @ right, units, value, self.error, 0 * step, information, scores
+            x, t, left @ right, units, value, self.error, 0 * step, information, scores, self.noise
         )
 
 
@@ -136,12 +139,16 @@ class Likelihood:
             )
         self._built_for, self.moved = t, 0.0
 
-    def _values(self, stencil: _Stencil, x: Array, stretch: Array, sharp: bool) -> Array:
-        """Log densities as (stencil points, data). If `sharp`, from as many paths as it takes."""
+    def _values(
+        self, stencil: _Stencil, x: Array, stretch: Array, sharp: bool
+    ) -> tuple[Array, float]:
+        """Log densities as (stencil points, data), and the `noise` that is left if `sharp`."""
         weights, size = self.sample.weights, len(stencil.offsets)
         pooled = self._bridges.log_densities(x=x, stretch=stretch, by_grid=True)
         values, variances = extrapolated(*pooled), np.zeros((2, size))
-        for count in range(1, _MOST_COPIES if sharp else 1):
+        copies = int(np.clip(_EFFORT / self._bridges.path_steps, 2, _MOST_COPIES))
+        noise = 0.0
+        for count in range(1, copies if sharp else 1):
             more = self._bridges.log_densities(x=x, stretch=stretch, by_grid=True, copy=count)
             gaps = (extrapolated(*more) - values) * weights
             derivatives = np.array([stencil.slopes(gaps), stencil.bends(gaps)[:size]])
@@ -150,9 +157,11 @@ class Likelihood:
             values = extrapolated(*pooled) - np.log(count + 1)
             information = np.abs(stencil.bends(values @ weights)[:size])
             allowed = [_ESTIMATE_ERROR**2 * information, (_INFORMATION_ERROR * information) ** 2]
-            if (variances / (count * (count + 1)) < allowed).all():
+            excess = np.max(variances / allowed) / (count * (count + 1))
+            noise = _ESTIMATE_ERROR * float(np.sqrt(excess))
+            if excess < 1:
                 break
-        return values
+        return values, noise
 
     def expand(self, x: Array, t: float, crossed: bool = True, sharp: bool = False) -> Expansion:
         """By central differences, all in one batch."""
@@ -168,7 +177,7 @@ class Likelihood:
         stencil, frame = _Stencil(size, self._width, crossed), geometry.tangent_frames(x)[0]
         starts = geometry("shift")(x=x[:, 0], w=frame @ stencil.offsets[:dim] * spread).x
         stretch = t / self._built_for * np.exp(stencil.offsets[dim:].sum(axis=0))
-        values = self._values(stencil, starts, stretch, sharp and self.is_rough)
+        values, noise = self._values(stencil, starts, stretch, sharp and self.is_rough)
         totals, scores = values @ weights, stencil.slopes(values)
         if not np.isfinite(totals).all():
             raise SymgeoError("the likelihood is not finite here: the centre has run into an edge.")
@@ -179,4 +188,4 @@ class Likelihood:
         information[:dim, dim:] = information[dim:, :dim].T
         gradient[dim:] -= np.diag(information)[dim:] * self._width**2 / 5
         value, error = float(totals[0]), float(np.linalg.norm(self._bridges.error * weights))
-        return Expansion(x, t, frame, units, value, error, gradient, information, scores)
+        return Expansion(x, t, frame, units, value, error, gradient, information, scores, noise)

@@ -27,6 +27,8 @@ _MOST_MODES, _ROUGH_POINTS, _FEW = 5, 1000, 60
 _WORST_SPREAD = 1.75
 # Bridges aim at a tenth of this error in each log density.
 _UNRESOLVED = 0.3
+# Three times the Monte Carlo error that is aimed at, in standard errors.
+_NOISY = 0.15
 
 
 @np.errstate(all="ignore")
@@ -202,6 +204,8 @@ def _report(
             f"the log densities have errors of about {at.error / np.linalg.norm(weights):.2g}, as "
             "the bridges ran out of effort, so the estimate may be off by as many standard errors."
         )
+    if determined and at.noise > _NOISY:
+        notes.append(f"the estimate has a numerical error of {at.noise:.2g} standard errors.")
     freedom = np.inf if few else total - 1
     if determined and _wraps_round(geometry, at, covariance * hotelling(dim, freedom).ppf(0.95)):
         notes.append(

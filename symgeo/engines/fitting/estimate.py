@@ -11,17 +11,18 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers, generator
-from symgeo.engines.fitting import continuous, identify, maximum, rivals, transition
+from symgeo.engines.fitting import continuous, identify, maximum, rivals, transition, wide
 from symgeo.engines.fitting.ascent import Objective, Peak, Total, ascend, newton_step, polish
 from symgeo.engines.fitting.centring import centred
 from symgeo.engines.fitting.contest import Estimate, best_of
 from symgeo.engines.fitting.euler import Euler
-from symgeo.engines.fitting.observations import Observations, read_paths
+from symgeo.engines.fitting.observations import Observations, Pairs, read_paths
 from symgeo.engines.fitting.parameters import Free, read_free
 from symgeo.engines.fitting.residuals import residuals
 from symgeo.engines.fitting.roles import Roles
 from symgeo.engines.fitting.search import find_peaks
 from symgeo.engines.fitting.stationary import law_of, stationary_term
+from symgeo.engines.stand_in import suits_a_grid
 from symgeo.errors import AccuracyWarning, SymgeoError
 from symgeo.kernels import arrays
 from symgeo.kernels.interface import Kernels, kernels_of
@@ -176,7 +177,8 @@ def _climb(
     """The maximum near `start`: of `euler` if that is given, or else of the bridge likelihood."""
     if not np.isfinite(start.information).all():
         raise SymgeoError("the likelihood has no slope at the starting values.")
-    if not euler and (places := identify.switch_places(free, start.information)).any():
+    places = identify.switch_places(free, start.information) & (euler is None)
+    if places.any():
         start, direct = identify.with_secants(Euler(free, data.pairs), start, places), True
     unidentified, kept = identify.identify(start.information)
     theta, covariance = start.theta.copy(), np.zeros(start.information.shape)
@@ -194,7 +196,10 @@ def _climb(
         if not direct:
             peak = maximum.by_one_step(some, data.pairs, peak.information, peak.theta)
         more = _stationary_terms(some, data, stationary, peak, rng)
-        peak, error = maximum.by_bridges(some, data.pairs, peak, more, rng)
+        given = some.start + (free.start - theta)[kept]
+        peak, error, _ = _by_likelihood(
+            some, data.pairs, peak, given, more, bool(places.any()), rng
+        )
         peak = peak._replace(value=peak.value - sum(part.value(peak.theta) for part in more))
     theta[kept] = peak.theta + (theta[kept] - some.start)
     covariance[block] = identify.covariance(peak.information)
@@ -202,6 +207,26 @@ def _climb(
     information = peak.information if kept.all() else start.information
     reached = Peak(theta, peak.value, information, peak.converged, start.handicap)
     return Estimate(reached, identify.without(covariance, unidentified), error)
+
+
+def _by_likelihood(
+    free: Free,
+    pairs: Pairs,
+    peak: Peak,
+    given: Array,
+    more: list[Objective],
+    switches: bool,
+    rng: np.random.Generator,
+) -> maximum.Maximum:
+    """By slopes, unless bridges have none that serve: at narrow features, or for `switches`."""
+    if suits_a_grid(free.kernels):
+        found = maximum.by_bridges(free, pairs, peak, more, rng)
+        if found.exact or not wide.is_rough(free.at(found.peak.theta), pairs):
+            return found
+        peak = found.peak
+    elif not (switches or any(wide.is_rough(free.at(v), pairs) for v in (given, peak.theta))):
+        return maximum.by_bridges(free, pairs, peak, more, rng)
+    return wide.by_wide_differences(free, pairs, peak, given, more, rng)
 
 
 def require_noise(free: Free, peak: Peak) -> None:

@@ -10,7 +10,6 @@ from symgeo.engines.elements.formulas import formulas_of
 from symgeo.engines.fitting.ascent import SINGULAR, Peak, unit_scales
 from symgeo.engines.fitting.euler import Euler
 from symgeo.engines.fitting.parameters import Free
-from symgeo.engines.stand_in import suits_a_grid
 
 
 def identify(information: Array) -> tuple[Array, Array]:
@@ -25,8 +24,8 @@ def identify(information: Array) -> tuple[Array, Array]:
 
 
 def switch_places(free: Free, information: Array) -> Array:
-    """The parameters that say where a drift jumps, if a grid gives a likelihood smooth in them."""
-    seams = formulas_of(free.kernels.model).seams if suits_a_grid(free.kernels) else ()
+    """The parameters that say where a drift jumps. The likelihood is continuous in them."""
+    seams = formulas_of(free.kernels.model).seams
     placed = np.array([any(seam.has(symbol) for seam in seams) for symbol in free.symbols])
     return placed & ~free.in_noise & (np.diag(information) == 0)
 

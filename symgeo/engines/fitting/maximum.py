@@ -45,6 +45,7 @@ LONG_MOVE = 0.1
 class Maximum(NamedTuple):
     peak: Peak
     error: float  # the numerical error of the estimates, in their standard errors
+    exact: bool = False  # whether a grid gave every density
 
 
 def by_one_step(free: Free, pairs: Pairs, guess: Array, theta: Array) -> Peak:
@@ -111,7 +112,7 @@ def by_bridges(
     if not likelihood.bridges.is_random:
         # The peak may be a kink, where secants find any curvature but the scores' spread does not.
         information = observed(peak.theta, objective.slope(peak.theta)[1])
-        return Maximum(peak._replace(information=information), error)
+        return Maximum(peak._replace(information=information), error, True)
     patience = 0.05 if sums.roughness.max() > ROUGHNESS else 0.01
     for remaining in reversed(range(3)):
         room = free.room(peak.theta)

@@ -1,0 +1,147 @@
+"""The maximum for a model with narrow features, by Newton's method on wide differences.
+
+Frozen bridges that cross such a feature have slopes that say little, and steps that suit one
+strength of it do not suit another. So differences span more than a standard error, and the bridges
+are built for the roughest point of each stencil.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from symgeo.backends.job import Array
+from symgeo.engines.fitting.ascent import Objective, Peak, is_concave, newton_step, unit_scales
+from symgeo.engines.fitting.maximum import Maximum
+from symgeo.engines.fitting.observations import Pairs
+from symgeo.engines.fitting.parameters import Free
+from symgeo.engines.fitting.transition import FIRST_SAMPLE, Transitions
+from symgeo.engines.resolution import can_hide
+from symgeo.errors import SymgeoError
+from symgeo.kernels.interface import Kernels
+
+# In standard errors. Rises with errors of 0.1 then place a peak to 0.07, and give its width to 5%.
+_WIDTH, _RISE_ERROR = 1.5, 0.1
+# Curvatures within this factor of the guess are measured over about the right width.
+_FACTOR, _ROUNDS = 2.5, 12
+# What a pair may err by while the peak is far. Most of it is common to nearby values.
+_ROUGH_BIAS = 0.05
+
+
+def _blindness(kernels: Kernels, pairs: Pairs, share: float) -> Array:
+    some = pairs.thinned(1000)
+    found = kernels("blindness")(x=some.x, time=some.time, h=some.gap * share, care=1)
+    return np.nan_to_num(found.value, nan=np.inf)
+
+
+def is_rough(kernels: Kernels, pairs: Pairs) -> bool:
+    """Whether one pair in fifty is beside a feature much narrower than its paths' spread."""
+    if not can_hide(kernels):
+        return False
+    some = pairs.thinned(1000)
+    hidden = kernels("resolution")(x=some.x, time=some.time, h=some.gap / 8).hidden
+    return bool((~(hidden < 1e-3) | (_blindness(kernels, pairs, 1 / 8) > 1)).mean() > 0.02)
+
+
+def _axes(free: Free, peak: Peak) -> tuple[Array, Array]:
+    """A centre, and moves of `_WIDTH` in columns, such that the stencil is within the bounds."""
+    scales = unit_scales(peak.information)
+    sizes, turn = np.linalg.eigh(peak.information * np.outer(scales, scales))
+    axes = _WIDTH * scales[:, None] * (turn / np.sqrt(np.abs(sizes) + 1e-10)) @ turn.T
+    reach = 1.01 * np.abs(axes).max(axis=1)
+    least = np.where(free.positive, np.maximum(free.lower, peak.theta / 4), free.lower)
+    share = min(np.min((free.upper - least) / (2 * reach)), 1)
+    return np.clip(peak.theta, least + share * reach, free.upper - share * reach), axes * share
+
+
+def _rises(
+    free: Free, pairs: Pairs, thetas: Array, error: float, rng: np.random.Generator
+) -> tuple[float, Array, float]:
+    """The log-likelihood at the first row, how much higher it is at each other, and their error."""
+    variants, n = [free.at(theta) for theta in thetas], len(pairs)
+    roughest = max(
+        variants, key=lambda own: np.log1p(_blindness(own, pairs, 1).clip(max=1e6)).sum()
+    )
+    bias = min(2 * error / np.sqrt(n), _ROUGH_BIAS)
+    likelihood = Transitions(roughest, pairs, 4 * FIRST_SAMPLE, bias, rng, smooth=False)
+    contrasts = np.column_stack([-np.ones(len(thetas) - 1), np.eye(len(thetas) - 1)])
+    found = likelihood.total(variants, contrasts, error, 1.0)
+    variance = (found.from_noise + found.from_pairs).max() + likelihood.unresolved**2 / n
+    likelihood.most_strain = np.inf
+    return float(likelihood.terms(variants[0]) @ likelihood.weights), found.value, variance**0.5
+
+
+def _differences(rises: Array, size: int) -> tuple[Array, Array]:
+    """The slope and minus the Hessian, from the rises at the points of `_stencil`."""
+    up, down, half_up, half_down, across = np.split(rises, size * np.arange(1, 5))
+    # The five-point rule leaves out the likelihood's skew.
+    slope, bends = (8 * (half_up - half_down) - (up - down)) / 6, -(up + down)
+    white, (i, j) = np.diag(bends), np.triu_indices(size, 1)
+    white[i, j] = white[j, i] = (
+        2 * across - 2**0.5 * (slope[i] - slope[j]) + (bends[i] + bends[j]) / 2
+    )
+    return slope, white
+
+
+def _stencil(size: int) -> Array:
+    unit, (i, j) = np.eye(size), np.triu_indices(size, 1)
+    diagonals = (unit[i] - unit[j]) / 2**0.5
+    return np.vstack([np.zeros(size), unit, -unit, unit / 2, -unit / 2, diagonals])
+
+
+def _cautious(free: Free, pairs: Pairs, peak: Peak, start: Array, rng: np.random.Generator) -> Peak:
+    """The user's start, unless the peak is clearly higher, with a width no more than its size.
+
+    Where few data see a feature, Euler's peak can be at a strength that no path could pass.
+    """
+
+    def height(kernels: Kernels) -> float:
+        try:
+            likelihood = Transitions(kernels, pairs, FIRST_SAMPLE, _ROUGH_BIAS, rng, smooth=False)
+        except SymgeoError:
+            return -np.inf
+        return float(likelihood.terms(kernels) @ likelihood.weights)
+
+    if not height(free.at(start)) > height(free.at(peak.theta)) - 3:
+        return peak
+    errors = unit_scales(peak.information)
+    narrowing = errors / np.clip(np.abs(start), errors / 27, errors)
+    return Peak(start, peak.value, peak.information * np.outer(narrowing, narrowing), False)
+
+
+def by_wide_differences(
+    free: Free,
+    pairs: Pairs,
+    peak: Peak,
+    start: Array,
+    more: list[Objective],
+    rng: np.random.Generator,
+) -> Maximum:
+    """The peak of the likelihood plus the terms in `more`. Rough values serve until it is near."""
+    peak, near, error = _cautious(free, pairs, peak, start, rng), False, 0.0
+    best = peak._replace(value=-np.inf, converged=False)
+    for _ in range(_ROUNDS):
+        centre, axes = _axes(free, peak)
+        thetas = centre + _stencil(len(free)) @ axes.T
+        value, rises, error = _rises(free, pairs, thetas, _RISE_ERROR * (1 if near else 3), rng)
+        added = np.array([sum(part.value(theta) for part in more) for theta in thetas])
+        value, rises = value + added[0], rises + added[1:] - added[0]
+        # One set of bridges has an error of about 0.1 in each pair.
+        if not (np.isfinite(rises).all() and value > best.value - 3 - 0.5 * np.sqrt(len(pairs))):
+            peak, near = Peak((best.theta + centre) / 2, value, 4 * peak.information, False), False
+            continue
+        (slope, white), undo = _differences(rises, len(free)), np.linalg.inv(axes)
+        guess, (sizes, turn) = np.diag(axes.T @ peak.information @ axes), np.linalg.eigh(white)
+        # Where no curvature shows, the next stencil is three times as wide.
+        information = undo.T @ (turn * np.maximum(sizes, guess.min() / 9)) @ turn.T @ undo
+        step = newton_step(undo.T @ slope, information, free.room(centre))
+        moved = np.abs(undo @ step).max()
+        suits = is_concave(white) and np.abs(np.log(np.diag(white) / guess)).max() < np.log(_FACTOR)
+        if near and suits and moved < 0.5:
+            return Maximum(Peak(centre + step, value, information, True), error / _WIDTH)
+        if value > best.value:
+            best = Peak(centre, value, information, False)
+        # A quadratic holds for about half of the standard error from one observation.
+        reach = max(np.sqrt(len(pairs)) / 2 / _WIDTH, 2) if is_concave(white) else 2
+        theta = centre + step * min(1, reach / (moved + 1e-300))
+        peak, near = Peak(theta, value, information, False), suits and moved < 2
+    return Maximum(best, error / _WIDTH)
