@@ -177,9 +177,12 @@ class _Hidden(Enclosure):
 
 
 class Resolution:
-    """For a step from x at `time`. Both must be variables."""
+    """For a step from x at `time`. Both must be variables. Unless `timed`, time stands still."""
 
-    def __init__(self, process: Dynamics, x: Tensor, time: Term, elliptic: bool) -> None:
+    def __init__(
+        self, process: Dynamics, x: Tensor, time: Term, elliptic: bool, timed: bool = True
+    ) -> None:
+        self._timed = timed and process.model.time is not None
         self._process, self._x, self._time, self._elliptic = process, x, time, elliptic
         self._declared = process.unguarded()
         self._variables = tensor([*x, time])
@@ -320,7 +323,7 @@ class Resolution:
             Interval(c - radius - maximum(-move, 0.0), c + radius + maximum(move, 0.0))
             for c, radius, move in zip(self._x, self._radii(h), self._motion[2] * h, strict=True)
         ]
-        boxes.append(Interval(self._time, self._time + h))
+        boxes.append(Interval(self._time, self._time + h if self._timed else self._time))
         # A domain counts the turns of an angle, and holds on either side of the turn that x is in.
         nodes = ordered_nodes(self._process.margins(self._x))
         turns = [Term(1.0, node) for node in nodes if node.op == "floor"]
@@ -378,7 +381,7 @@ class Resolution:
         for name in (name for name in self.jumping if name != "normals"):
             shares += self._share(name, self._formulas[name], forgiving)
         total = moves * (1 / _IN_SPACE) + shares * (1 / _IN_SHAPE)
-        if process.model.time is not None:
+        if self._timed:
             # A box is three deviations wide in space, but in time it is just the step.
             later = Enclosure(time, [Interval(self._time, self._time + h)])
             in_time = _Hidden(time, later, _Forms(time, self._all), 0.0, _PHASE / 2)

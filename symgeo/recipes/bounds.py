@@ -43,12 +43,16 @@ def enclosure(process: Dynamics, inputs: Inputs, exprs: Any) -> Outputs:
 
 @recipe
 def resolution(process: Dynamics, inputs: Inputs) -> Outputs:
-    """An `excess` of at most 1 where an elliptic process hides nothing from a step of length h."""
+    """An `excess` of at most 1 where an elliptic process hides nothing within a step's reach."""
     x, h = inputs("x", process.declared.size), inputs("h")
-    local = Resolution(process, x, inputs("time"), elliptic=True)
+    local = Resolution(process, x, inputs("time"), elliptic=True, timed=False)
     rate = local.pole_rate + local.thinness_rate
     hidden = local.excess(h)
-    return {"excess": hidden + h * rate * (1 / POLE_STEP), "hidden": hidden}
+    return {
+        "excess": hidden + h * rate * (1 / POLE_STEP),
+        "hidden": hidden,
+        "poles": h * local.inner_pole_rate,
+    }
 
 
 @recipe

@@ -27,10 +27,10 @@ _FACTOR, _ROUNDS = 2.5, 12
 _ROUGH_BIAS = 0.05
 
 
-def _blindness(kernels: Kernels, pairs: Pairs, share: float) -> Array:
+def _blindness(kernels: Kernels, pairs: Pairs) -> float:
     some = pairs.thinned(1000)
-    found = kernels("blindness")(x=some.x, time=some.time, h=some.gap * share, care=1)
-    return np.nan_to_num(found.value, nan=np.inf)
+    found = kernels("blindness")(x=some.x, time=some.time, h=some.gap, care=1).value
+    return float(np.log1p(np.nan_to_num(found, nan=np.inf).clip(max=1e6)).sum())
 
 
 def is_rough(kernels: Kernels, pairs: Pairs) -> bool:
@@ -38,8 +38,8 @@ def is_rough(kernels: Kernels, pairs: Pairs) -> bool:
     if not can_hide(kernels):
         return False
     some = pairs.thinned(1000)
-    hidden = kernels("resolution")(x=some.x, time=some.time, h=some.gap / 8).hidden
-    return bool((~(hidden < 1e-3) | (_blindness(kernels, pairs, 1 / 8) > 1)).mean() > 0.02)
+    found = kernels("resolution")(x=some.x, time=some.time, h=some.gap / 8)
+    return bool((~(found.hidden < 1e-3) | (found.poles > 0.5)).mean() > 0.02)
 
 
 def _axes(free: Free, peak: Peak) -> tuple[Array, Array]:
@@ -58,9 +58,7 @@ def _rises(
 ) -> tuple[float, Array, float]:
     """The log-likelihood at the first row, how much higher it is at each other, and their error."""
     variants, n = [free.at(theta) for theta in thetas], len(pairs)
-    roughest = max(
-        variants, key=lambda own: np.log1p(_blindness(own, pairs, 1).clip(max=1e6)).sum()
-    )
+    roughest = max(variants, key=lambda own: _blindness(own, pairs))
     bias = min(2 * error / np.sqrt(n), _ROUGH_BIAS)
     likelihood = Transitions(roughest, pairs, 4 * FIRST_SAMPLE, bias, rng, smooth=False)
     contrasts = np.column_stack([-np.ones(len(thetas) - 1), np.eye(len(thetas) - 1)])
