@@ -53,3 +53,21 @@ def test_a_coarse_path_that_leaps_the_rim_hides_no_shorter_way():
     flattened = abs(rim - ends[:, :2] @ [1, 1j]).sum(axis=1).min()
     # Flattening shortens every curve, and on this shape by less than 1%.
     assert flattened < M.distance(*ends) < 1.01 * flattened
+
+
+@pytest.mark.parametrize("form", ["chart", "level set"])
+def test_a_long_geodesic_feels_a_narrow_ridge(form):
+    x, y, z = sp.symbols("x y z", real=True)
+    height, near = sp.exp(-(((x - 37.3) / 0.03) ** 2)) / 10, np.linspace(37, 38, 4001)
+    length = 99 + np.trapezoid(np.hypot(1, sp.lambdify(x, height.diff(x))(near)), near)
+    M = sg.Graph((x, y), height) if form == "chart" else sg.LevelSet((x, y, z), [z - height])
+    along = np.eye(len(M.coords))[0]
+    assert M.exp(0 * along, length * along) == pytest.approx(100 * along, abs=1e-7)
+    assert M.distance(0 * along, 100 * along) == pytest.approx(length, rel=1e-8)
+
+
+def test_a_geodesic_passes_a_kink_in_the_metric_but_not_a_jump():
+    x = sp.Symbol("x", real=True)
+    assert sg.Chart([x], [[(1 + abs(x)) ** 2]]).exp(-1, 1.5) == pytest.approx(1, abs=1e-7)
+    with pytest.raises(sg.SymgeoError, match="singular point"):
+        sg.Chart([x], [[sp.Piecewise((1, x < 0), (9, True))]]).exp(-1, 2)

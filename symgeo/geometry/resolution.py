@@ -388,6 +388,15 @@ class Resolution:
             total += sum(self._in_drift(in_time, h)) * (1 / _IN_TIME)
         return total
 
+    def hidden_in_geometry(self, box: list[Interval]) -> Any:
+        """The share by which the metric and the normals could change unseen in a box round x."""
+        metric, normals = self._formulas["metric"], self._formulas["normals"]
+        values = np.concatenate([metric.ravel(), normals.ravel()])
+        if not _can_hide(self._x, values):
+            return 0.0
+        hidden = _Hidden(self._x, Enclosure(self._x, box), _Forms(self._x, values), 0.0, _PHASE)
+        return self._share("metric", metric, hidden) + sum(self._tilt(hidden, n) for n in normals)
+
     def _in_drift(self, hidden: _Hidden, h: Any) -> Iterator[Any]:
         """The moves that the hidden drift could make, in standard deviations of the step."""
         process, x = self._process, self._x

@@ -13,9 +13,11 @@ import scipy
 
 from symgeo.geometry.dynamics import Dynamics
 from symgeo.geometry.frames import GroupFrame, spans
+from symgeo.geometry.resolution import Resolution
 from symgeo.program.calculus import Function
 from symgeo.program.functions import absolute, call, less, maximum, minimum, sqrt, where
-from symgeo.program.graph import Tensor, tensor, zeros
+from symgeo.program.graph import Tensor, tensor, variables, zeros
+from symgeo.program.intervals import Interval
 from symgeo.program.linalg import dot
 from symgeo.program.program import Inputs
 from symgeo.recipes.points import least
@@ -96,7 +98,11 @@ def geodesic_step(process: Dynamics, inputs: Inputs, passengers: int, staged: bo
     moved, error = _end_and_error(process, state, h, slopes)
     margin = least(process.margins(moved[: process.geometry.size]))
     sound = call("logical_and", less(error + absolute(sum(moved)), np.inf), less(0.0, margin))
-    error = where(sound, error / inputs("tol", shared=True), np.inf)
+    tol = inputs("tol", shared=True)
+    error = where(sound, error / tol, np.inf)
+    if hidden := _hidden(process, state, moved, slopes[-1] * h):
+        # A kink hides less as steps shrink. A jump does not, and no geodesic equation crosses it.
+        error = where(less(hidden * maximum(h, 1e3 * tol), 10 * tol), error, maximum(error, 100.0))
     good = call("less_equal", error, 1.0)
     left = where(good, left - h, left)
     h = h * minimum(maximum(0.9 / sqrt(sqrt(sqrt(error))), 0.2), 6.0)
@@ -105,6 +111,14 @@ def geodesic_step(process: Dynamics, inputs: Inputs, passengers: int, staged: bo
         "left": left,
         "h": where(less(_SHORTEST, h), minimum(h, left), 0.0),
     }
+
+
+def _hidden(process: Dynamics, state: Tensor, moved: Tensor, straight: Tensor) -> Any:
+    """What the stages may have stepped over. A parabola lies within its ends and their tangents."""
+    x = state[: process.geometry.size]
+    corners = zip(x, moved, state + straight * 0.5, strict=False)
+    box = [Interval(functools.reduce(minimum, c), functools.reduce(maximum, c)) for c in corners]
+    return Resolution(process, x, variables(1)[0], elliptic=True).hidden_in_geometry(box)
 
 
 def _end_and_error(process: Dynamics, state: Tensor, h: Any, slopes: Tensor) -> tuple[Tensor, Any]:
