@@ -19,6 +19,7 @@ nav:
       - Simulation: simulation.md
       - Densities and bridges: densities.md
       - The spectral method: spectral.md
+      - Finite elements: elements.md
       - The centre of a sample: centre.md
       - Estimating parameters: fitting.md
       - Plots: plots.md
@@ -28,6 +29,7 @@ nav:
       - Every call: calls.md
       - Limits: limits.md
   - Background:
+      - Narrow features: bounds.md
       - The papers: papers.md
       - Architecture: architecture.md
       - Reference: reference.md

@@ -100,8 +100,12 @@ class Nodes:
             if not folded.any():
                 x[:, cells] += own
                 return x, undone
-            undone[cells[folded]] = np.nan_to_num(strain[folded], nan=1e3).clip(max=1e3)
-            moves[:, index[cells[folded]]] = 0
+            # A neighbour that shares one of those nodes is left out of shape too.
+            held = np.zeros(moves.shape[1], dtype=bool)
+            held[index[cells[folded]]] = True
+            left = (held & moves.any(axis=0))[index[cells]].any(axis=1)
+            undone[cells[left]] += np.nan_to_num(strain[left], nan=1e3).clip(max=1e3)
+            moves[:, held] = 0
 
     def locate(self, points: Array) -> tuple[Array, Array]:
         """Each point's cell, and the shape functions there. They are NaN if it is in no cell."""
