@@ -258,11 +258,19 @@ class Resolution:
 
     @functools.cached_property
     def inner_pole_rate(self) -> Any:
-        """The same, without the poles at the edges of the domain."""
+        """The same without the poles at edges, and with apexes, where curvature is a point mass."""
         x, edges = self._x, _nodes(self._process.margins(self._x))
         poles = Function(functools.partial(self._poles_at, plain=True), x.shape)
         inner = [i for i, value in enumerate(poles(x)) if not _nodes(value) & edges]
-        return _greatest(self._closeness(poles, i, True) for i in inner)
+        apexes = Function(self._apexes_at, x.shape)
+        rates = [self._closeness(apexes, i, False) / 4 for i in range(len(apexes(x)))]
+        return _greatest(iter(rates + [self._closeness(poles, i, True) for i in inner]))
+
+    def _apexes_at(self, x: Tensor) -> Tensor:
+        """The squared distances from the points and axes where the metric has a radial pole."""
+        forms = _Forms(x, self._formulas_at(x)["metric"])
+        bases = (node.args[0] for node in forms.degrees if forms.is_radial(node))
+        return tensor([base for base in bases if forms.degree(base)])
 
     @functools.cached_property
     def any_pole_rate(self) -> Any:
