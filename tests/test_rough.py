@@ -64,6 +64,13 @@ def test_paths_meet_features_that_no_pilot_would(potential, t, dim):
     assert_law(done.end[:, 0], Chain(potential, -reach, reach, 1500).cdf(0.0, t))
 
 
+@pytest.mark.parametrize("dim", [1, 3])
+@pytest.mark.parametrize("potential", [abs(u + 0.04) * 0.3, sp.tanh(20 * u) / 60])
+def test_a_slight_feature_at_the_start_is_not_taken_for_the_whole_way(potential, dim):
+    done = run(sg.Diffusion(flat(dim), potential=potential.subs(u, x)), at(0, dim), 0.15, 100_000)
+    assert_law(done.end[:, 0], Chain(potential, -2.5, 2.5, 1000).cdf(0.0, 0.15))
+
+
 def test_a_barrier_lets_the_right_share_through():
     done = run(sg.Diffusion(flat(1), potential=3 * sp.exp(-((x - 1) ** 2) / 0.02)), 0, 1, 40_000)
     assert_share(done.end[:, 0] > 1, 0.0053)

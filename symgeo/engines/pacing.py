@@ -28,6 +28,8 @@ _PIECE = 0.5
 _THRIFT, _MOST_STRETCH = 1e7, 3.0
 # The floor, as a share of the time. A jump is then met with an error of about 0.002.
 _FLOOR = 1e-5
+# The first step then moves paths wrongly by about 0.002 of their whole spread.
+_FIRST_MISS, _MOST_FOR_THE_START = 0.03, 256
 
 
 def _rates(kernels: Kernels, x: Array, time: Array | float, draws: Array) -> Array:
@@ -109,6 +111,20 @@ def _survey(stepper: Stepper, x: Array, start: float, stop: float) -> tuple[Arra
     return np.array(both).T, np.diff([start, *middles, stop])
 
 
+def _first_step(kernels: Kernels, x: Array, time: float, step: float, span: float) -> float:
+    """The step, shortened for a feature beside the start.
+
+    Every path takes its first step from there, so what that step misses does not cancel.
+    """
+    x, shorter = x[:, np.linspace(0, x.shape[1] - 1, _PILOTS).astype(int)], min(step, span)
+    while shorter > span / _MOST_FOR_THE_START:
+        hidden = kernels("resolution")(x=x, time=time, h=shorter).hidden
+        if not np.fmin(hidden, 1).mean() * np.sqrt(shorter / span) > _FIRST_MISS:
+            break
+        step = shorter = shorter / 2
+    return step
+
+
 def default_step(stepper: Stepper, x: Array, start: float, stop: float, lanes: int = 1) -> float:
     """A step length for so many paths from x. It does not depend on the user's random numbers."""
     kernels, span = stepper.kernels, stop - start
@@ -121,7 +137,9 @@ def default_step(stepper: Stepper, x: Array, start: float, stop: float, lanes: i
     rule = step_rule(stepper, span, span, lanes)
     # Past this, nearness is that of a few places, where paths do better to take their own steps.
     step = float(_step_for(rule, rate, min(nearness, 4 * rate + 1 / span)))
-    if kernels.has_drift and not kernels.elliptic:
+    if kernels.elliptic:
+        step = _first_step(kernels, x, start, step, span)
+    elif kernels.has_drift:
         step = min(step, rule.longest)
     if any(kernels.reach):
         # Crossings between steps are weighed as if the edge were flat and the drift constant.
