@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers, generator, split, streams
 from symgeo.engines import elements, spectral
+from symgeo.engines.gradients import gradients as find_gradients
 from symgeo.engines.guiding.blocks import block_size, wide_blocks
 from symgeo.engines.guiding.refining import Goal, Refinement, Trouble
 from symgeo.engines.resolution import least_steps
@@ -19,6 +21,7 @@ from symgeo.geometry.dynamics import margin
 from symgeo.kernels import arrays
 from symgeo.kernels.edges import beside_singular_edge
 from symgeo.kernels.interface import Kernels, kernels_of
+from symgeo.results.by_parameter import ByParameter
 from symgeo.results.density import Density
 
 # The most path-steps for one pair, and what bridges typically cost at the default tolerance.
@@ -40,6 +43,7 @@ def log_density(
     tol: float = 0.01,
     method: str = "auto",
     *,
+    gradients: bool = False,
     rng: Any = None,
     backend: str = "auto",
     workers: Workers = None,
@@ -58,6 +62,8 @@ def log_density(
         method: "bridge" weighs guided bridges. "spectral" sums the generator's eigenfunctions, on
             compact curves and surfaces. "elements" solves the Fokker-Planck equation, on any curve
             or surface. "auto" takes the cheapest that reaches `tol`.
+        gradients: Whether to add the gradients in x, y, t and the parameters. Their error is
+            2·`tol` for a move of one standard deviation.
         rng: A seed or a generator.
         backend: "auto", "numpy", "numba" or "cuda".
         workers: A thread count or an executor.
@@ -67,10 +73,16 @@ def log_density(
 
     Warns:
         AccuracyWarning: Some error is still above `tol`.
+
+    Examples:
+        >>> import symgeo as sg
+        >>> found = sg.log_density(sg.Euclidean(2), [0, 0], [1, 2], 0.5, gradients=True)
+        >>> found.grad_x.round(3)
+        array([2., 4.])
     """
     kernels, random = kernels_of(X, backend, workers), generator(rng)
     arrays.choice(method, "method", ("auto", "bridge", "spectral", "elements"))
-    tol = arrays.positive_number(tol, "tol")
+    tol, gradients = arrays.positive_number(tol, "tol"), arrays.flag(gradients, "gradients")
     starts, ends, times, batch = read_pairs(kernels, x, y, t, "log_density")
     value, error = log_densities(kernels, starts, ends, times, 0.0, tol, random, method)
     if np.isnan(value).any():
@@ -79,8 +91,55 @@ def log_density(
             'the model is too rough. Use method="auto".'
         )
     warn_if_short(error, tol)
-    return Density(
-        X, kernels.leave(ends, batch), value.reshape(batch)[()], error.reshape(batch)[()]
+    found = Density(X, kernels.leave(ends, batch), *(a.reshape(batch)[()] for a in (value, error)))
+    if gradients:
+        return _with_gradients(found, kernels, (x, y), (starts, ends, times), 2 * tol, random)
+    return found
+
+
+def _with_gradients(
+    density: Density,
+    kernels: Kernels,
+    given: tuple[Any, Any],
+    pairs: tuple[Array, Array, Array],
+    tol: float,
+    rng: np.random.Generator,
+) -> Density:
+    symbols, batch = kernels.model.params, np.shape(density.value)
+    own = tuple(range(len(density.process.manifold.params), len(symbols)))
+    found = find_gradients(kernels, own, *pairs, tol, rng)
+    # Errors are themselves estimated, so one that is a little over is no cause to warn.
+    short = ~(found.worst <= 3 * tol) & np.isfinite(np.ravel(density.value))
+    if short.any():
+        warnings.warn(
+            f"{short.sum()} of {short.size} gradients did not reach an error of {tol:g} for a move "
+            f"of one standard deviation. The worst error is {found.worst[short].max():.2g}.",
+            AccuracyWarning,
+            stacklevel=4,
+        )
+
+    def components(v: Array, at: Array, points: Any) -> Array:
+        known = np.isfinite(v).all(axis=0).reshape(*batch, 1)
+        vectors = kernels.leave_vectors(np.nan_to_num(v), at, batch)
+        vectors = kernels.reflect(vectors, points, "the gradient")
+        entries = density.process.manifold.kernels.layout.vectors.entries
+        firsts = np.unique(entries, return_index=True)[1]
+        return np.where(known, np.reshape(vectors, (*batch, len(entries)))[..., firsts], np.nan)
+
+    grad_x, grad_y = map(components, (found.x, found.y), pairs, given)
+    values, errors = (
+        ByParameter((symbols[i], row.reshape(batch)[()]) for i, row in zip(own, rows, strict=True))
+        for rows in found.params
+    )
+    return replace(
+        density,
+        grad_x=grad_x,
+        grad_y=grad_y,
+        grad_error=np.maximum(found.x_error, found.y_error).reshape(batch)[()],
+        grad_t=found.t[0].reshape(batch)[()],
+        grad_t_error=found.t[1].reshape(batch)[()],
+        grad_params=values,
+        grad_params_error=errors,
     )
 
 

@@ -14,12 +14,31 @@ from symgeo.results.digits import number
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Density:
-    """Log densities at the end `points`. `error` is one standard error of each `value`."""
+    """Log densities at the end `points`. The gradients are None unless they were asked for.
+
+    Attributes:
+        value: The log densities.
+        error: One standard error of each.
+        grad_x: The Riemannian gradient in the start, with components as `M.grad` gives them.
+        grad_y: That in the end.
+        grad_error: The root mean square length of the error in either.
+        grad_t: The derivative in the time.
+        grad_t_error: Its standard error.
+        grad_params: The derivatives in the process's own parameters, by symbol or by name.
+        grad_params_error: Their standard errors.
+    """
 
     process: Any
     points: Array
     value: Any
     error: Any
+    grad_x: Any = None
+    grad_y: Any = None
+    grad_error: Any = None
+    grad_t: Any = None
+    grad_t_error: Any = None
+    grad_params: Any = None
+    grad_params_error: Any = None
 
     def __repr__(self) -> str:
         if np.ndim(self.value) == 0:
