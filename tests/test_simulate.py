@@ -366,3 +366,24 @@ def test_a_pickle_gives_the_same_path_in_a_fresh_process():
 def test_bad_input_names_its_cause(options, cause):
     with pytest.raises(sg.SymgeoError, match=cause):
         sg.simulate(SPHERE, **{"x0": [0, 0, 1], "t": 1} | options)
+
+
+def test_each_start_has_a_time_of_its_own():
+    times = np.geomspace(0.01, 3, 12)
+    found = sg.simulate(sg.Sphere(2), [0, 0, 1], until=times, paths=4000, rng=0)
+    heights = found.end[..., 2]
+    assert np.all(np.abs(heights.mean(1) - np.exp(-times)) < 4 * heights.std(1) / 4000**0.5 + 1e-3)
+    assert found.times.shape == (12, 1) and "t = 3" in repr(found)
+    found.plot()
+
+
+def test_own_times_with_a_clock_and_an_edge():
+    u, clock = sp.symbols("u clock", real=True)
+    times, half = np.array([1.0, 1.3, 1.9]), sg.Chart([u], [[1]], domain=u > 0)
+    X = sg.Diffusion(sg.Chart([u], [[1]]), [sp.cos(clock)], scale=1e-3, time=clock)
+    found = sg.simulate(X, [[0], [1], [2]], until=times, rng=0)
+    assert found.end[:, 0, 0] == pytest.approx(np.arange(3) + np.sin(times), abs=0.01)
+    exited = sg.simulate(half, 1, until=times, paths=10_000, rng=0).exited.mean(axis=1)
+    assert exited == pytest.approx(scipy.special.erfc((2 * times) ** -0.5), abs=4 * 0.005)
+    with pytest.raises(sg.SymgeoError, match="either t"):
+        sg.simulate(half, 1, 1, until=times)

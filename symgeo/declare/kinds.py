@@ -132,6 +132,13 @@ class Embedding(_InCoordinates):
         """The coordinates of ambient positions on the manifold."""
         return locate(kernels_of(self), self.kernels.model.space.embedding, ambient_points)
 
+    def project(self, points: Any) -> Array:
+        """The coordinates of the nearest points, to ambient positions or to other coordinates."""
+        embedding = self.kernels.model.space.embedding or ()
+        if len(embedding) == self.dim or np.shape(points)[-1:] != (len(embedding),):
+            return super().project(points)
+        return locate(kernels_of(self), embedding, points, nearest=True)
+
 
 class LevelSet(Manifold):
     """The points of Euclidean space that satisfy some equations, with the metric they inherit.

@@ -10,6 +10,7 @@ from symgeo.declare import reading
 from symgeo.declare.base import Declared
 from symgeo.declare.quantity import Quantity
 from symgeo.engines import geodesics
+from symgeo.engines.locate import project
 from symgeo.errors import SymgeoError
 from symgeo.geometry.declarations import Model, Space
 from symgeo.kernels.interface import Kernels, kernels_of
@@ -112,6 +113,16 @@ class Manifold(Declared):
     def _kernels(self, backend: str = "auto", workers: Workers = None, rng: Any = None) -> Kernels:
         generator(rng)  # taken as by every engine, though geodesics are not random
         return kernels_of(self, backend, workers)
+
+    def project(self, points: Any) -> Array:
+        """The nearest points of the manifold, by the Euclidean distance between coordinates.
+
+        Examples:
+            >>> import symgeo as sg
+            >>> sg.Sphere(2).project([0, 3, 4])
+            array([0. , 0.6, 0.8])
+        """
+        return project(kernels_of(self, regular=False), points)
 
     def exp(self, x: Any, v: Any, **options: Any) -> Array:
         """The end of the geodesic that leaves x with velocity v."""

@@ -35,12 +35,13 @@ _FIRST_SCAN = 32
 def simulate(
     X: Any,
     x0: Any,
-    t: Any,
+    t: Any = None,
     paths: int = 1,
     steps: int | None = None,
     method: str = "auto",
     save: str = "path",
     *,
+    until: Any = None,
     noise: Any = None,
     project: bool = True,
     rng: Any = None,
@@ -58,6 +59,7 @@ def simulate(
         method: "geodesic" (weak order 2), or "euler", "heun" or "jet" (weak order 1). "auto" is
             "geodesic", or "heun" where the noise does not span the tangent space.
         save: "path", or "end" to keep the last points only.
+        until: In place of `t`, a time for each start. They broadcast, and only ends are kept.
         noise: Standard normal draws of shape (batch…, paths, steps, X.noise_size). They act in
             the declared coordinates, so `x0` cannot then be a pole of those.
         project: False lets a first-order scheme drift off the manifold.
@@ -67,6 +69,11 @@ def simulate(
 
     Returns:
         Paths whose `points` have shape (batch…, paths, times, point…).
+
+    Examples:
+        >>> import symgeo as sg
+        >>> sg.simulate(sg.Sphere(2), [0, 0, 1], until=[0.1, 0.5], paths=7, rng=0).end.shape
+        (2, 7, 3)
     """
     project = arrays.flag(project, "project")
     kernels = kernels_of(X, backend, workers, regular=noise is None and project)
@@ -74,9 +81,16 @@ def simulate(
     keep = arrays.choice(save, "save", ("path", "end")) == "path"
     method = _method(kernels, method, project)
     x, batch = kernels.enter(x0, "x0", on_edge=True)
+    paths = arrays.count(paths, "paths")
+    _require_meaning(kernels)
+    if (t is None) == (until is None):
+        raise SymgeoError("pass either t, for all the paths, or until, with a time for each start.")
+    if until is not None:
+        if steps is not None or noise is not None:
+            raise SymgeoError("with until, each path has steps of its own: omit steps and noise.")
+        return _simulate_until(X, Stepper(kernels, method, project), x, batch, until, paths, random)
     report = _report_times(t)
     x = off_singular_points(kernels, x, 0.0, report[-1])
-    paths = arrays.count(paths, "paths")
     steps = None if steps is None else arrays.count(steps, "steps")
     if noise is not None:
         noise = _read_noise(kernels, noise, batch, paths, steps)
@@ -84,7 +98,6 @@ def simulate(
         noise = noise.reshape(-1, *noise.shape[-2:]).transpose(1, 2, 0)
     lanes = x.shape[1] * paths
     arrays.check_memory(2.0 * lanes * kernels.size, "Simulate fewer paths at a time.")
-    _require_meaning(kernels)
     # A scheme that is given its steps, or its noise, is left as it is written.
     bounded = steps is None or (method == "geodesic" and noise is None)
     stepper = Stepper(kernels, method, project, steps is not None, bounded)
@@ -100,6 +113,35 @@ def simulate(
     points, exited = run_paths(stepper, np.repeat(x, paths, axis=1), grid, saved, random, noise)
     points = kernels.leave(points.reshape(kernels.size, *batch, paths, len(saved)))
     return Paths(X, grid[saved], points, exited.reshape(*batch, paths), method, len(grid) - 1)
+
+
+def _simulate_until(
+    X: Any,
+    stepper: Stepper,
+    x: Array,
+    own: tuple[int, ...],
+    until: Any,
+    paths: int,
+    rng: np.random.Generator,
+) -> Paths:
+    """Times within a factor of two share a grid up to the first, and then paths go on alone."""
+    kernels, times = stepper.kernels, arrays.positive(until, "until")
+    batch = arrays.broadcast(x0=own, until=times.shape)
+    arrays.check_memory(
+        3.0 * np.prod(batch) * paths * kernels.size, "Simulate fewer paths at a time."
+    )
+    times = np.broadcast_to(times, batch)
+    x = off_singular_points(kernels, arrays.spread(x, own, batch), 0.0, times.ravel())
+    x, ends, steps = np.repeat(x, paths, axis=1), np.repeat(times, paths), 0
+    exited, octaves = np.zeros(len(ends), dtype=bool), np.floor(np.log2(ends))
+    for lanes in (np.flatnonzero(octaves == octave) for octave in np.unique(octaves)):
+        first = ends[lanes].min(keepdims=True)
+        step = default_step(stepper, x[:, lanes], 0.0, first[0], len(ends))
+        grid, saved = time_grid(first, None, step)
+        points, exited[lanes] = run_paths(stepper, x[:, lanes], grid, saved, rng, ends=ends[lanes])
+        x[:, lanes], steps = points[..., 0], max(steps, len(grid) - 1)
+    points = kernels.leave(x.reshape(kernels.size, *batch, paths, 1))
+    return Paths(X, times[..., None], points, exited.reshape(*batch, paths), stepper.method, steps)
 
 
 def _method(kernels: Kernels, method: str, project: bool) -> str:
@@ -178,8 +220,12 @@ def run_paths(
     saved: Array,
     rng: np.random.Generator,
     noise: Array | None = None,
+    ends: Array | None = None,
 ) -> tuple[Array, Array]:
-    """The points at `grid[saved]`, as (size, lanes, times), and which paths have stopped."""
+    """The points at `grid[saved]`, as (size, lanes, times), and which paths have stopped.
+
+    With `ends`, each lane's last point is at its own time, which is past the grid.
+    """
     rule = step_rule(stepper, grid[-1] - grid[0], np.diff(grid).max(), max(x.shape[1], 1))
     stepper = replace(stepper, rule=rule)
     blocks = split(x.shape[1], max(_LANES, _NUMBERS // len(x)), _LANES)
@@ -191,6 +237,7 @@ def run_paths(
             saved,
             stream,
             None if noise is None else noise[..., block],
+            None if ends is None else ends[block],
             len(blocks),
         )
         for block, stream in zip(blocks, streams(rng, len(blocks)), strict=True)
@@ -208,6 +255,7 @@ def _run_block(
     saved: Array,
     rng: np.random.Generator,
     noise: Array | None,
+    ends: Array | None,
     blocks: int,
 ) -> tuple[Array, Array]:
     kernels, (size, lanes), steps = stepper.kernels, x.shape, len(grid) - 1
@@ -247,6 +295,9 @@ def _run_block(
                 x, life = stepper.run_freely(x, life, grid[stop], grid[saved[index]], spare)
                 points[:, index], stop = x, saved[index]
             break
+    if ends is not None:
+        x, life = stepper.run_freely(x, life, grid[-1], ends, spare)
+        points[:, -1] = x
     exited = life == 0
     if exited.any() and any(kernels.reach):
         last_inside = x[:, exited]

@@ -147,9 +147,9 @@ class Stepper:
         return end, end_life, history, float(troubled.mean())
 
     def run_freely(
-        self, x: Array, life: Array, start: float, stop: float, rng: np.random.Generator
+        self, x: Array, life: Array, start: float, stop: Any, rng: np.random.Generator
     ) -> tuple[Array, Array]:
-        """The points and lives at `stop`, with no grid on the way."""
+        """The points and lives at `stop`, which may differ by lane, with no grid on the way."""
         return self._careful_step(x, life, start, stop, None, rng)
 
     def _careful_step(
@@ -157,7 +157,7 @@ class Stepper:
         x: Array,
         life: Array,
         start: float,
-        stop: float,
+        stop: Any,
         draws: Array | None,
         rng: np.random.Generator,
     ) -> tuple[Array, Array]:
@@ -175,6 +175,7 @@ class Stepper:
             "owed": 0 * probe if draws is None else draws * np.sqrt(whole),
             "owing": np.full(lanes, 0.0 if draws is None else whole),
             "probe": probe,
+            "stop": np.full(lanes, stop, dtype=float),
         }
         attempts = run_lanes(
             kernel,
@@ -183,7 +184,6 @@ class Stepper:
             _MAX_PIECES if self.steps_given else MAX_STEPS,
             rule=self.rule[:-1],
             longest=self.rule.longest,
-            stop=stop,
         )
         if np.isfinite(attempts):
             return state["x"], state["life"]

@@ -352,14 +352,14 @@ class Kernels(Core):
         """As `enter`, without the checks of the domain and of the metric."""
         rows, batch = self.rows(points, name)
         given = self.layout.points.gather(rows)
-        x = self._onto_groups(self.settle(given))
+        x = self.onto_groups(self.settle(given))
         if self.layout.points.repeats:
             check_symmetric(rows, self.layout.points.entries, batch, name)
         if x is not given:
             check_near(rows, given.T, x.T, self.units, batch, name)
         return self.wrap(x.copy() if x is given else x), batch
 
-    def _onto_groups(self, x: Array) -> Array:
+    def onto_groups(self, x: Array) -> Array:
         parts = self.model.space.parts
         starts = itertools.accumulate((len(part.coords) for part in parts), initial=0)
         for part, start in zip(parts, starts, strict=False):

@@ -216,7 +216,7 @@ def adaptive_step(
     return {
         "x": choose(alive, done.x, inputs("x", len(done.x))),
         "left": left,
-        "time": inputs("stop", shared=True) - left,
+        "time": inputs("stop") - left,
         "h": done.next_h,
         "life": where(alive, life * done.chance, 0.0),
         "owed": choose(borrows, noise, choose(done.taken, owed - noise, owed)),

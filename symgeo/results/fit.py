@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import scipy
 
 from symgeo.backends.job import Array
 from symgeo.errors import SymgeoError
-from symgeo.kernels.arrays import positive_number
+from symgeo.kernels.arrays import choice, positive_number
 from symgeo.plots.residuals import plot_residuals
 from symgeo.results.by_parameter import ByParameter
 from symgeo.results.digits import number
@@ -50,6 +51,9 @@ class Fit:
     other_maxima: tuple[tuple[ByParameter, float], ...]
     _evaluate: Callable[[], tuple[float, float]]
     _standardise: Callable[[], Array]
+    _limits: Array
+    _profile: Callable[[float], Array] | None
+    _profiles: dict[float, Array] = field(default_factory=dict)
 
     @cached_property
     def _likelihood(self) -> tuple[float, float]:
@@ -85,15 +89,30 @@ class Fit:
         """The names of the parameters that the data cannot identify."""
         return tuple(symbol.name for symbol, error in self.stderr.items() if math.isinf(error))
 
-    def intervals(self, level: float = 0.95) -> ByParameter:
-        """Wald intervals. That of a positive parameter is cut off at zero."""
+    def intervals(self, level: float = 0.95, method: str = "profile") -> ByParameter:
+        """Confidence intervals, within each parameter's bounds and at most once round an angle.
+
+        Args:
+            level: The share of samples whose interval should hold the truth.
+            method: "profile" keeps the values that a likelihood-ratio test would not reject. It
+                takes a few times as long as the fit did. "wald" is the estimate ± so many standard
+                errors, which is all that a fit by `estimating_fields` has.
+        """
         if positive_number(level, "level") >= 1:
             raise SymgeoError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-        width, found = float(scipy.special.ndtri((1 + level) / 2)), ByParameter()
-        for (symbol, value), error in zip(self.params.items(), self.stderr.values(), strict=True):
-            least = 0.0 if symbol.is_nonnegative else -math.inf
-            found[symbol] = (max(value - width * error, least), value + width * error)
-        return found
+        z = float(scipy.special.ndtri((1 + level) / 2))
+        if (
+            choice(method, "method", ("profile", "wald")) == "profile"
+            and self._profile
+            and self.params
+        ):
+            if z not in self._profiles:
+                self._profiles[z] = self._profile(z)
+            ends = self._profiles[z]
+        else:
+            spread = np.outer([-z, z], list(self.stderr.values()))
+            ends = np.clip(np.add(list(self.params.values()), spread), *self._limits).T
+        return ByParameter(zip(self.params, map(tuple, ends.tolist()), strict=True))
 
     def summary(self) -> str:
         """A table of the estimates, with the AIC and the check of the residuals."""
@@ -116,7 +135,7 @@ class Fit:
         lines.append(f"{value}, AIC {self.aic:.2f}")
         notes = {
             f"Not identified by the data: {', '.join(self.unidentified)}.": self.unidentified,
-            f"On a bound, where the intervals do not hold: {', '.join(self.at_bound)}.": (
+            f"On a bound, where the standard errors do not hold: {', '.join(self.at_bound)}.": (
                 self.at_bound
             ),
             "The search did not converge.": not self.converged,

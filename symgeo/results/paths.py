@@ -27,7 +27,9 @@ class Trajectories:
 
     def plot(self, ax: Any = None) -> Any:
         """The paths on the manifold."""
-        return plots.paths(self.process, self.times, self.points, ax)
+        return plots.paths(
+            self.process, self.times.ravel()[-self.times.shape[-1] :], self.points, ax
+        )
 
     def _describe(self) -> str:
         return ""
@@ -35,8 +37,8 @@ class Trajectories:
     def __repr__(self) -> str:
         shape = self.points.shape[: -1 - len(self.process.point_shape)]
         return (
-            f"{type(self).__name__}({' × '.join(map(str, shape))} paths at {len(self.times)} "
-            f"times up to t = {self.times[-1]:.12g}{self._describe()})"
+            f"{type(self).__name__}({' × '.join(map(str, shape))} paths at {self.times.shape[-1]} "
+            f"times up to t = {self.times.max(initial=-np.inf):.12g}{self._describe()})"
         )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers, generator
-from symgeo.engines.fitting import continuous, identify, maximum, rivals, transition, wide
+from symgeo.engines.fitting import continuous, identify, maximum, profile, rivals, transition, wide
 from symgeo.engines.fitting.ascent import Objective, Peak, Total, ascend, newton_step, polish
 from symgeo.engines.fitting.centring import centred
 from symgeo.engines.fitting.contest import Estimate, best_of
@@ -19,7 +19,7 @@ from symgeo.engines.fitting.euler import Euler
 from symgeo.engines.fitting.observations import Observations, Pairs, read_paths
 from symgeo.engines.fitting.parameters import Free, read_free
 from symgeo.engines.fitting.residuals import residuals
-from symgeo.engines.fitting.roles import Roles
+from symgeo.engines.fitting.roles import Roles, in_one_period
 from symgeo.engines.fitting.search import find_peaks
 from symgeo.engines.fitting.stationary import law_of, stationary_term
 from symgeo.engines.stand_in import suits_a_grid
@@ -89,12 +89,13 @@ def fit(
             if estimating_fields is not None:
                 fields = continuous.read_fields(X, chosen, estimating_fields)
             found = _from_increments(chosen, data, method, stationary, fields, random)
+    found = replace(found, peak=found.peak._replace(theta=in_one_period(chosen, found.peak.theta)))
     bounded = chosen.on_bound(found.peak.theta, np.sqrt(np.diag(found.covariance)))
     found = replace(found, covariance=chosen.covariance(found.covariance))
     _warn(chosen, found)
     values = dict(zip(chosen.symbols, chosen.values(found.peak.theta).tolist(), strict=True))
     process = X.with_params(values)
-    fitted, seeds = kernels_of(process, backend, workers), random.integers(2**63, size=2).tolist()
+    fitted, seeds = kernels_of(process, backend, workers), random.integers(2**63, size=3).tolist()
     stderr = np.sqrt(np.diag(found.covariance))
     return Fit(
         params=ByParameter(values),
@@ -113,6 +114,12 @@ def fit(
         ),
         _evaluate=functools.partial(
             _log_likelihood, fitted, data, method == "euler", stationary, seeds[0]
+        ),
+        _limits=profile.limits(chosen, np.array(list(values.values()))),
+        _profile=None
+        if estimating_fields is not None
+        else functools.partial(
+            profile.intervals, chosen, data, found.peak, stderr, method, stationary, seeds[2]
         ),
         _standardise=functools.partial(residuals, fitted, data, seeds[1]),
     )

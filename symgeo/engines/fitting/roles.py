@@ -83,6 +83,16 @@ def periods_of(free: Free) -> Array:
     return np.array([_period(free.kernels.model, symbol) for symbol in free.symbols])
 
 
+def in_one_period(free: Free, theta: Array) -> Array:
+    """Phases stay near their starts, but no further out than from −½ to 1 times their period."""
+    periods, values, plain = periods_of(free), free.values(theta), free.plain or free
+    phases, change = np.isfinite(periods), np.zeros(len(theta))
+    turns = values[phases] / periods[phases]
+    change[phases] = -periods[phases] * np.where(turns < 0, np.round(turns), np.floor(turns))
+    change *= (values + change >= plain.lower) & (values + change <= plain.upper)
+    return theta + (change if free.shear is None else np.linalg.solve(free.shear, change))
+
+
 class Roles:
     """The roles of the free parameters, at some of the observations.
 

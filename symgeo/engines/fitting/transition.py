@@ -228,10 +228,12 @@ class Transitions:
 
 
 @np.errstate(all="ignore")
-def log_likelihood(kernels: Kernels, pairs: Pairs, seed: int) -> tuple[float, float]:
+def log_likelihood(
+    kernels: Kernels, pairs: Pairs, seed: int, error: float = _LOG_LIKELIHOOD_ERROR
+) -> tuple[float, float]:
     """The sum of the log transition densities, and its standard error."""
     n, rng, size = len(pairs), np.random.default_rng(seed), 2.0 * FIRST_SAMPLE
-    goal = _LOG_LIKELIHOOD_ERROR**2 * max(n / 1000, 1)
+    goal = error**2 * max(n / 1000, 1)
     # Errors of one sign add up over the pairs, so each must be far smaller than the noise.
     bias = np.clip(0.3 / n, 0.01 / np.sqrt(n), 0.003)
     while True:
