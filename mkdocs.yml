@@ -18,6 +18,7 @@ nav:
       - Geodesics: geodesics.md
       - Simulation: simulation.md
       - Densities and bridges: densities.md
+      - Gradients of densities: gradients.md
       - The spectral method: spectral.md
       - Finite elements: elements.md
       - The centre of a sample: centre.md

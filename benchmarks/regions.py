@@ -1,6 +1,9 @@
 """Do 95% regions cover, and does the two-sample test hold its level? A simulation study."""
 
+import warnings
+
 import numpy as np
+import sympy as sp
 from scipy.spatial.transform import Rotation
 from timing import quick, table
 
@@ -44,6 +47,28 @@ def rows(samples):
         yield name, f"{covered:.1%}", f"{rejected:.1%}"
 
 
+def interval_rows(samples):
+    x, m = sp.symbols("x m", real=True)
+    k, s = sp.symbols("k s", positive=True)
+    line, sphere, times = sg.Chart([x], [[1]]), sg.Sphere(2), 0.3 * np.arange(11)
+    turn = [-m * sphere.coords[1], m * sphere.coords[0], 0]
+    for name, X, start in (
+        ("drift and noise on a line", sg.Diffusion(line, [m], scale=s, params={m: 1, s: 1}), 0),
+        ("a spring", sg.Diffusion(line, [-k * x], scale=s, params={k: 1, s: 1}), 3),
+        ("a turning sphere", sg.Diffusion(sphere, turn, scale=s, params={m: 1, s: 0.3}), [1, 0, 0]),
+    ):
+        paths = sg.simulate(X, start, times, samples, rng=0).points
+        with warnings.catch_warnings(action="ignore", category=sg.AccuracyWarning):
+            fits = [sg.fit(X, times, path, rng=0) for path in paths]
+        row = [name]
+        for method in ("wald", "profile"):
+            ends = np.array([list(fit.intervals(method=method).values()) for fit in fits])
+            truth = [X.params[symbol] for symbol in fits[0].params]
+            covered = ((ends[..., 0] < truth) & (truth < ends[..., 1])).mean(axis=0)
+            row.append(", ".join(f"{share:.1%}" for share in covered))
+        yield row
+
+
 def main():
     samples = 10 if quick(__doc__) else 400
     error = np.sqrt(0.95 * 0.05 / samples)
@@ -53,6 +78,8 @@ def main():
         rows(samples),
         title,
     )
+    title = f"95% intervals that cover, in {samples} fits to 10 transitions"
+    table(["model", "Wald", "profile"], interval_rows(samples), title)
 
 
 if __name__ == "__main__":

@@ -83,3 +83,14 @@ def test_eigenfunctions_do_not_step_over_a_narrow_barrier():
         sg.log_density(X, 0.5, ends, 0.1, method="spectral")
     truth = Chain(barrier, -1.5, 2.5, 3000).log_density(0.5, ends, 0.1)
     assert_density(X, 0.5, ends, 0.1, truth, "auto", doubt=0.002)
+
+
+@pytest.mark.parametrize("dim", [1, 2])
+def test_ends_in_a_deep_narrow_well_are_drawn_from_the_solved_density(dim):
+    well, M = -2.5 * sp.exp(-(((u - 0.3) / 0.01) ** 2)), sg.Sphere(dim)
+    X = sg.Diffusion(M, potential=well.subs(u, M.coords[-1]))
+    found = sg.simulate(X, np.eye(dim + 1)[-1], 1, 20_000, save="end", rng=0)
+    assert found.method == "elements"
+    assert np.linalg.norm(found.end, axis=1) == pytest.approx(1)
+    chain = Chain(well.subs(u, sp.cos(u)), 0, np.pi, 2500, area=sp.sin(u) ** (dim - 1))
+    assert stats.kstest(np.arccos(found.end[:, -1]), chain.cdf(0.0, 1)).pvalue > 1e-4

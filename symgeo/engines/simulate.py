@@ -13,6 +13,7 @@ from symgeo.backends.parallel import Workers, generator, one_ahead, split, strea
 from symgeo.engines.pacing import default_step, step_rule, wastes_steps
 from symgeo.engines.resolution import off_singular_points
 from symgeo.engines.stepping import MAX_STEPS, Stepper
+from symgeo.engines.stiff import solved_ends
 from symgeo.errors import SymgeoError, TooLargeError
 from symgeo.geometry.resolution import jumping_formulas
 from symgeo.kernels import arrays
@@ -79,7 +80,7 @@ def simulate(
     kernels = kernels_of(X, backend, workers, regular=noise is None and project)
     random = generator(rng)
     keep = arrays.choice(save, "save", ("path", "end")) == "path"
-    method = _method(kernels, method, project)
+    free, method = method == "auto" and project, _method(kernels, method, project)
     x, batch = kernels.enter(x0, "x0", on_edge=True)
     paths = arrays.count(paths, "paths")
     _require_meaning(kernels)
@@ -110,6 +111,11 @@ def simulate(
     saved = np.arange(len(grid)) if every_step else saved if keep else saved[-1:]
     remedy = 'Pass save="end", or an array of the times to keep as t, or fewer paths.'
     arrays.check_memory(1.5 * lanes * len(saved) * kernels.size, remedy)
+    if free and steps is None and len(saved) == 1:
+        ends = solved_ends(stepper, x, report[-1], longest, paths, random)
+        if ends is not None:
+            points = kernels.leave(ends.reshape(kernels.size, *batch, paths, 1))
+            return Paths(X, report[-1:], points, np.zeros((*batch, paths), bool), "elements", 0)
     points, exited = run_paths(stepper, np.repeat(x, paths, axis=1), grid, saved, random, noise)
     points = kernels.leave(points.reshape(kernels.size, *batch, paths, len(saved)))
     return Paths(X, grid[saved], points, exited.reshape(*batch, paths), method, len(grid) - 1)

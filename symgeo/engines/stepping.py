@@ -133,7 +133,7 @@ class Stepper:
             lanes, end_life = np.flatnonzero(troubled), end_life.copy()
             x, life, draws = x[:, lanes], life[lanes], draws[:, :, lanes]
             if len(draws) == 1:
-                x, life = self._careful_step(x, life, times[0], times[1], draws[0], rng)
+                x, life, _ = self._careful_step(x, life, times[0], times[1], draws[0], rng)
                 history[0][:, lanes] = x
             else:
                 # Halving finds the bad steps while most of the work stays in long scans.
@@ -150,7 +150,11 @@ class Stepper:
         self, x: Array, life: Array, start: float, stop: Any, rng: np.random.Generator
     ) -> tuple[Array, Array]:
         """The points and lives at `stop`, which may differ by lane, with no grid on the way."""
-        return self._careful_step(x, life, start, stop, None, rng)
+        return self._careful_step(x, life, start, stop, None, rng)[:2]
+
+    def trial(self, x: Array, stop: float, rng: np.random.Generator) -> tuple[Array, Array, float]:
+        """As `run_freely` from time 0, with the mean number of attempts that a path took."""
+        return self._careful_step(x, np.full(x.shape[1], 2.0), 0.0, stop, None, rng)
 
     def _careful_step(
         self,
@@ -160,7 +164,7 @@ class Stepper:
         stop: Any,
         draws: Array | None,
         rng: np.random.Generator,
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, Array, float]:
         """One step in pieces, whose noise is a Brownian bridge of the step's own `draws`."""
         assert self.rule
         kernels, whole, lanes = self.kernels, stop - start, len(life)
@@ -186,7 +190,7 @@ class Stepper:
             longest=self.rule.longest,
         )
         if np.isfinite(attempts):
-            return state["x"], state["life"]
+            return state["x"], state["life"], attempts
         if self.steps_given:
             raise SymgeoError(
                 f"near t = {start:.3g} the process changes so fast that {_MAX_PIECES:,} pieces "

@@ -38,6 +38,7 @@ class Forward(NamedTuple):
     last: Array  # u at the last time, up to a factor for each start
     rate: float  # the typical growth of those
     middles: dict[int, Array]  # u at every node, in the middle of some steps
+    nodal: Array  # and at the last time
 
 
 class Reading:
@@ -68,7 +69,7 @@ class Reading:
         rate = float(np.nan_to_num(np.median(growth) / evolution.durations[-1]))
         t = self.pairs.t
         value = _between(np.array(history), t / t.max() * steps) if np.ptp(t) else history[-1]
-        return Forward(value + self._logs, last, rate, middles)
+        return Forward(value + self._logs, last, rate, middles, end)
 
     def connections(self) -> tuple[Array, Array]:
         """The lanes whose ends are joined in the mesh, and those that it proves separate.

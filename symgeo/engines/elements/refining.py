@@ -37,6 +37,7 @@ class Refinement:
     def __init__(self, kernels: Kernels, pairs: Pairs, tol: float, budget: float) -> None:
         self._kernels, self._pairs, self._tol, self._clock = kernels, pairs, tol, _Clock(budget)
         self.value, self.error = np.full(len(pairs.t), np.nan), np.full(len(pairs.t), np.inf)
+        self.solution: Solution | None = None  # the latest
 
     def run(self) -> Refinement:
         # A chart's outer cells cost next to nothing, but a level set's first mesh is even.
@@ -65,6 +66,7 @@ class Refinement:
                 found = Solution(region, cells.mesh, cells.scrutiny, pairs, grid, rate)
             except RuntimeError:  # SuperLU met a zero pivot
                 break
+            self.solution = found
             going, crowd = self._keep(lanes, found), min(len(lanes), _CROWD)
             if not going.any():
                 break

@@ -54,6 +54,7 @@ class Solution:
         bridge = _weigh(fine, evolution, forward)
         self.value = forward.value + at_points.to_declared[pairs.x.shape[1] :][: len(pairs.t)]
         self.rate, self.lost, self.leak = forward.rate, fine.lost, bridge.leak
+        self.system, self.nodal = fine.system, forward.nodal
         self.joined, self.separate = fine.connections()
         # Steps of twice the length have at least 16 times the error, once that is small. But two
         # grids can agree by chance if their steps are far too few for the bridge's action.

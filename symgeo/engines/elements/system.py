@@ -36,7 +36,7 @@ class System:
         element = nodes.element
         self._points = (nodes.x @ element.values.T).reshape(len(nodes.x), -1)
         inverse, weight = self._coefficients(region, scrutiny, level)
-        top = weight.max(axis=1)
+        self.tops = top = weight.max(axis=1)
         self._weights = np.exp(np.maximum(weight - top[:, None], -_DEPTH)) * element.weights
         self.log_mass = top + np.log(self._weights.sum(axis=1))
         self._number(top)
