@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).parent.parent))
+sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from tests.references import DIFFUSION_MEANS, HEAT_KERNELS, on_meridian, space, sphere_density
 from tests.rough_problems import draw_problem
