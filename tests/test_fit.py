@@ -251,7 +251,7 @@ def test_result_pickles_plots_and_repeats():
     assert "reject" not in found.summary()
     assert "kappa=" in repr(found)
     assert len(found.plot().lines[1].get_ydata()) == 60
-    low, high = found.intervals(0.9)["mu"]
+    low, high = found.intervals(0.9, "wald")["mu"]
     assert high - low == pytest.approx(2 * 1.644854 * found.stderr[mu])
 
 

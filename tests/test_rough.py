@@ -156,6 +156,15 @@ def test_paths_stay_on_a_thin_ellipse_and_round_its_tips():
     assert_share(end[:, 1] < 0, 2 * (stats.norm.sf(quarter) - stats.norm.sf(3 * quarter)))
 
 
+def test_a_long_draw_into_a_trap_is_not_flung_off_the_curve():
+    trap = -2.7 * sp.exp(-(((x - 0.014) / 0.0072) ** 2))
+    X = sg.Diffusion(sg.LevelSet((x, y), [(x / 0.19) ** 2 + (y / 2) ** 2 - 1]), potential=trap)
+    end = sg.simulate(X, [0.19, 0], 0.6, 20_000, method="geodesic", save="end", rng=0).end
+    speeds = (0.19 * sp.sin(u)) ** 2 + (2 * sp.cos(u)) ** 2
+    chain = Chain(trap.subs(x, 0.19 * sp.cos(u)), 0, np.pi, 2000, speeds)
+    assert_law(np.arctan2(np.abs(end[:, 1]) / 2, end[:, 0] / 0.19), chain.cdf(0.0, 0.6))
+
+
 def test_paths_round_the_rim_of_a_flat_ellipsoid():
     done = run(sg.Ellipsoid(1, 1, 0.05), [0, 0, 0.05], 1, 2000)
     assert not done.exited.any()

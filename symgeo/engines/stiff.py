@@ -31,7 +31,9 @@ def solved_ends(
     if elements.unavailable(kernels):
         return None
     most = _SECONDS[kernels.dim] / _SECONDS_AN_ATTEMPT / paths
-    if t / step < most and least_steps(kernels, x, x, np.array([t]), 0.0)[0] < _ROUGH:
+    reach = kernels("resolution")(x=x, h=t)
+    smooth = reach.hidden[0] + reach.poles[0] == 0
+    if t / step < most and (smooth or least_steps(kernels, x, x, np.array([t]), 0.0)[0] < _ROUGH):
         return None
     stepper = replace(stepper, rule=step_rule(stepper, t, step, paths))
     typical, life, attempts = stepper.trial(

@@ -20,6 +20,8 @@ _EXP_ERROR = 0.12**2
 # So is one that ends further than this share of its length from the constraints.
 _UNSETTLED = 1e-3
 _SPIKE = 0.25**2
+# The drift's second half step may be this many times as long as its first, give or take the noise.
+_FLUNG = 2.0
 
 
 def step_vector(
@@ -48,12 +50,20 @@ def _geodesic(
     weight = 1 - short * where(less(curved, _SPIKE), 0.0, 1.0)
     v = step_vector(process, start, process.white_noise(start, draws), variance, weight)
     moved, error = process.nearby.exp(start, v)
-    if geometry.constrained:
+    end, later_change = process.flow(moved, time + h / 2, h / 2)
+    for point in [moved, end][: 1 + process.model.has_drift] if geometry.constrained else ():
         # Newton's method stalls where a step has overshot a sharp bend.
-        normals, left = geometry.normals(moved), geometry.constraints(moved)
+        normals, left = geometry.normals(point), geometry.constraints(point)
         miss = sum(f * f / dot(normal, normal) for f, normal in zip(left, normals, strict=True))
         error += miss * _UNSETTLED**-2 * _EXP_ERROR / (dot(v, v) + variance * 0.01 + 1e-300)
-    end, later_change = process.flow(moved, time + h / 2, h / 2)
+    if process.model.has_drift:
+        # A rare draw can land beyond the bounds' reach, where the drift flings it far.
+        first, second = (
+            geometry.squared_norm(a, geometry.frame.chord(a, b))
+            for a, b in ((x, start), (moved, end))
+        )
+        noise = geometry.squared_norm(start, v) + variance
+        error += _EXP_ERROR * (second / (first * _FLUNG**2 + noise * 0.5)) ** 2
     return {
         "end": end,
         "stiffness": maximum(4 * maximum(change, later_change), curved * weight),

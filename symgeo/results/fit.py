@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -53,11 +53,14 @@ class Fit:
     _standardise: Callable[[], Array]
     _limits: Array
     _profile: Callable[[float], Array] | None
-    _profiles: dict[float, Array] = field(default_factory=dict)
 
     @cached_property
     def _likelihood(self) -> tuple[float, float]:
         return self._evaluate()
+
+    @cached_property
+    def _profiles(self) -> dict[float, Array]:
+        return {}
 
     @property
     def log_likelihood(self) -> float:

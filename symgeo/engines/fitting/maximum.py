@@ -112,7 +112,11 @@ def by_bridges(
     if not likelihood.bridges.is_random:
         # The peak may be a kink, where secants find any curvature but the scores' spread does not.
         information = observed(peak.theta, objective.slope(peak.theta)[1])
-        return Maximum(peak._replace(information=information), error, True)
+        # Nor does the score vanish there, so it is enough that a fresh climb gains nothing.
+        top = (
+            peak.converged or ascend(objective, free, peak.theta, 0.02, 5).value < peak.value + 0.01
+        )
+        return Maximum(Peak(peak.theta, peak.value, information, top), error, True)
     patience = 0.05 if sums.roughness.max() > ROUGHNESS else 0.01
     for remaining in reversed(range(3)):
         room = free.room(peak.theta)
