@@ -131,6 +131,12 @@ def test_forces_that_change_quickly_in_time(force, decay, t, mean, dim):
     assert_density(X, at(0, dim), at(mean + 0.2, dim), t, truth)
 
 
+@pytest.mark.parametrize("onset", [0.03, 0.06, 0.072, 0.09])
+def test_a_switch_where_a_step_ends_up_to_rounding(onset):
+    X = sg.Diffusion(flat(1), [sp.Piecewise((50, (s > onset) & (s < 0.11)), (0, True))], time=s)
+    assert_law(run(X, 0, 0.12).end[:, 0], stats.norm(50 * (0.11 - onset), 0.12**0.5).cdf)
+
+
 def test_bridges_and_imputed_points_follow_a_pulse():
     X = sg.Diffusion(flat(1), [PULSE], scale=0.3, time=s)
     law = stats.norm(2, 0.3 * np.sqrt(6))

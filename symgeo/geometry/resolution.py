@@ -326,12 +326,16 @@ class Resolution:
         spreads, bending, _ = self._motion
         return spreads * (REACH * sqrt(h)) + bending * h
 
+    def _span(self, h: Any) -> Interval:
+        """A last stage may round to just past the step's end, and so past a switch there."""
+        return Interval(self._time, self._time + h + (absolute(self._time) + h) * 1e-15)
+
     def _box(self, h: Any) -> Enclosure:
         boxes = [
             Interval(c - radius - maximum(-move, 0.0), c + radius + maximum(move, 0.0))
             for c, radius, move in zip(self._x, self._radii(h), self._motion[2] * h, strict=True)
         ]
-        boxes.append(Interval(self._time, self._time + h if self._timed else self._time))
+        boxes.append(self._span(h) if self._timed else Interval(self._time, self._time))
         # A domain counts the turns of an angle, and holds on either side of the turn that x is in.
         nodes = ordered_nodes(self._process.margins(self._x))
         turns = [Term(1.0, node) for node in nodes if node.op == "floor"]
@@ -391,7 +395,7 @@ class Resolution:
         total = moves * (1 / _IN_SPACE) + shares * (1 / _IN_SHAPE)
         if self._timed:
             # A box is three deviations wide in space, but in time it is just the step.
-            later = Enclosure(time, [Interval(self._time, self._time + h)])
+            later = Enclosure(time, [self._span(h)])
             in_time = _Hidden(time, later, _Forms(time, self._all), 0.0, _PHASE / 2)
             total += sum(self._in_drift(in_time, h)) * (1 / _IN_TIME)
         return total

@@ -105,6 +105,7 @@ def best_of(
         if each is not winner
         and each.peak.converged
         and each.measured.merit > winner.measured.merit - _PLAUSIBLE
+        and separation(each.peak, winner.peak) > _NEAR
         and rivals.distance(free, pairs, each.peak.theta, winner.peak.theta) > _NEAR
     ]
     peak = winner.peak._replace(theta=roles.nearest(winner.peak.theta, start))
