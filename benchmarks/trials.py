@@ -30,7 +30,7 @@ def attempt(call, problem, seed):
 
 def main():
     results = collections.defaultdict(list)
-    for seed in range(FIRST_SEED, FIRST_SEED + (1 if quick(__doc__) else 40)):
+    for seed in range(FIRST_SEED, FIRST_SEED + (1 if quick(__doc__) else 25)):
         problem = draw_problem(seed)
         for call in calls_for(problem):
             results[call.__name__, problem.manifold.dim].append(attempt(call, problem, seed))
