@@ -61,6 +61,25 @@ def test_a_square_root_process_near_fellers_threshold(inflow):
     )
 
 
+def test_an_edge_at_infinity_is_not_taken_for_a_critical_one():
+    disc = sg.PoincareDisc()
+    square = sum(coord**2 for coord in disc.coords)
+    X = sg.Diffusion(disc, potential=k * (1 + square) / (1 - square), params={k: 1})
+    found = sg.fit(X, TIMES, sg.simulate(X, [0, 0], TIMES, rng=1).points[0], rng=1)
+    assert found.numerical_error < 0.1
+    assert abs(found.params[k] - 1) < 4 * found.stderr[k]
+
+
+def test_a_centre_against_a_barrier_is_found_and_flagged():
+    barrier = 1.5 * sp.exp(-(((u + 0.06) / 0.053) ** 2))
+    X, chain = sg.Diffusion(LINE, potential=barrier.subs(u, x)), Chain(barrier, -5, 5, 1500)
+    data = sg.simulate(X, 0, 0.4, 60, save="end", rng=0).end[:, 0]
+    with pytest.warns(sg.AccuracyWarning, match="narrow feature"):
+        found = sg.diffusion_mean(X, data, t=0.4, rng=0)
+    heights = [chain.log_density(start, data, 0.4).sum() for start in np.linspace(-0.2, 0.3, 101)]
+    assert chain.log_density(found.mean[0], data, 0.4).sum() > max(heights) - 0.125
+
+
 @pytest.mark.parametrize("potential", [abs(u - 0.3), 2 * sp.exp(-(((u - 0.5) / 0.07) ** 2))])
 def test_the_centre_beside_a_feature(potential):
     X, chain = sg.Diffusion(LINE, potential=potential.subs(u, x)), Chain(potential, -6, 6, 1500)

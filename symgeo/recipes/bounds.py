@@ -13,7 +13,7 @@ from symgeo.program.functions import absolute, less, maximum, sqrt, where
 from symgeo.program.graph import Tensor, tensor, variables
 from symgeo.program.intervals import Enclosure, Interval, square
 from symgeo.program.program import Inputs
-from symgeo.recipes.points import EdgeLaw, edge_law
+from symgeo.recipes.points import edge_law
 from symgeo.recipes.registry import Outputs, recipe
 
 # Step × rate for the rates that bounds leave to derivatives: a pole is then 2.2 deviations away.
@@ -62,16 +62,23 @@ def edge_singularity(process: Dynamics, inputs: Inputs, edge: int) -> Outputs:
     return {"value": edge_law(process, x, time, edge, rate).singular}
 
 
-def _critical_rate(law: EdgeLaw, reached: bool) -> Any:
+def _critical_rate(
+    process: Dynamics, x: Tensor, time: Any, edge: int, pole_rate: Any, reached: bool
+) -> Any:
     """One over the time to a singular edge at which two grids would agree on a wrong value.
 
     The distance to it is a Bessel process of index ν = (κ − 1)/(2 − power). Even steps leave an
     error of order h^|ν|, which is less than extrapolation assumes if |ν| < 1. They are also wrong
     where ν < 0 at an edge that was taken not to be `reached`.
     """
+    here = edge_law(process, x, time, edge, pole_rate)
+    # The law holds only close to the edge, so it is read nine tenths of the way there.
+    near = process.declared.frame.move(x, here.across * -0.9)
+    law, left = edge_law(process, near, time, edge, 0.0), process.margins(near)[edge]
     index, room = absolute(law.kappa - 1) if reached else law.kappa - 1, maximum(2 - law.power, 0.0)
-    critical = where(less(index, _CRITICAL * room), law.singular, 0.0)
-    return where(critical, room**2 / (2 * law.delay), 0.0)
+    critical = where(less(index, _CRITICAL * room), here.singular, 0.0)
+    close = less(absolute(left / process.margins(x)[edge] - 0.1), 0.05)
+    return where(close, where(critical, room**2 / (2 * here.delay), 0.0), 0.0)
 
 
 def blind(
@@ -87,8 +94,8 @@ def blind(
         local = Resolution(process, z, now, elliptic=True)
         rate = local.inner_pole_rate + local.thinness_rate
         for edge in range(len(process.model.space.edges)):
-            law = edge_law(process, z, now, edge, local.any_pole_rate)
-            rate += _critical_rate(law, not reach or reach[edge] > 0)
+            reached = not reach or reach[edge] > 0
+            rate += _critical_rate(process, z, now, edge, local.any_pole_rate, reached)
         return (local.excess(length, slack=1.75) * weight + length * rate * (1 / POLE_STEP)) * (
             1 / _BRIDGE_SLACK
         )

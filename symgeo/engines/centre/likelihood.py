@@ -9,6 +9,7 @@ import numpy as np
 from symgeo.backends.job import Array
 from symgeo.engines.centre.sample import Sample
 from symgeo.engines.frozen import extrapolated
+from symgeo.engines.resolution import can_hide
 from symgeo.engines.stand_in import stand_in
 from symgeo.errors import SymgeoError
 from symgeo.kernels.interface import Kernels
@@ -28,6 +29,14 @@ def noise_rate(kernels: Kernels, x: Array) -> float:
         return kernels.speed
     noise = kernels("coefficients")(x=x[:, 0], draws=np.eye(kernels.noise_size)).noise
     return float((noise**2).sum() / kernels.dim)
+
+
+def is_beside_feature(kernels: Kernels, x: Array, reach: float) -> bool:
+    """Whether a barrier or a well, narrower than `reach`, may lie within that distance of x."""
+    if not can_hide(kernels):
+        return False
+    found = kernels("resolution")(x=x, h=(reach / 2) ** 2 / noise_rate(kernels, x))
+    return bool(found.hidden[0] + found.poles[0] > 1)
 
 
 @dataclass(frozen=True)
@@ -174,7 +183,11 @@ class Likelihood:
         bending = geometry("roughness")(x=x[:, 0], w=np.eye(geometry.components)).bending.max()
         spread /= np.fmax(1, spread * np.sqrt(bending) / 2)
         units = np.where(np.arange(size) < dim, spread, 1.0)
-        stencil, frame = _Stencil(size, self._width, crossed), geometry.tangent_frames(x)[0]
+        # A difference must not reach over a barrier, but one far shorter would be all noise.
+        widths = (self._width, self._width / 2)
+        clear = (w for w in widths if not is_beside_feature(self.kernels, x, w * spread))
+        width = next(clear, self._width / 4)
+        stencil, frame = _Stencil(size, width, crossed), geometry.tangent_frames(x)[0]
         starts = geometry("shift")(x=x[:, 0], w=frame @ stencil.offsets[:dim] * spread).x
         stretch = t / self._built_for * np.exp(stencil.offsets[dim:].sum(axis=0))
         values, noise = self._values(stencil, starts, stretch, sharp and self.is_rough)
@@ -184,8 +197,8 @@ class Likelihood:
         gradient, information = scores @ weights, -stencil.hessian(totals)
         self.efficiency = abs(np.trace(information[:dim, :dim])) / (dim * self.sample.total)
         # In s = log t the likelihood is near a(x)·exp(−s) + b·s, and that gives these errors.
-        information[dim:, :dim] -= np.diag(information)[:dim] * self._width**2 / 4
+        information[dim:, :dim] -= np.diag(information)[:dim] * width**2 / 4
         information[:dim, dim:] = information[dim:, :dim].T
-        gradient[dim:] -= np.diag(information)[dim:] * self._width**2 / 5
+        gradient[dim:] -= np.diag(information)[dim:] * width**2 / 5
         value, error = float(totals[0]), float(np.linalg.norm(self._bridges.error * weights))
         return Expansion(x, t, frame, units, value, error, gradient, information, scores, noise)

@@ -11,7 +11,7 @@ import scipy
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers, generator
 from symgeo.engines.centre.climbing import Summit, climb
-from symgeo.engines.centre.likelihood import Expansion, Likelihood, noise_rate
+from symgeo.engines.centre.likelihood import Expansion, Likelihood, is_beside_feature, noise_rate
 from symgeo.engines.centre.sample import Sample, read_sample, rough_centres
 from symgeo.engines.density import log_densities, require_noise
 from symgeo.engines.resolution import least_steps
@@ -206,6 +206,12 @@ def _report(
         )
     if determined and at.noise > _NOISY:
         notes.append(f"the estimate has a numerical error of {at.noise:.2g} standard errors.")
+    if determined and is_beside_feature(kernels, at.x, at.units[0] / np.sqrt(total)):
+        notes.append(
+            "a narrow feature of the model lies within about a standard error of the estimate, so "
+            "the likelihood is far from quadratic and the region may mislead. See "
+            "likelihood_surface."
+        )
     freedom = np.inf if few else total - 1
     if determined and _wraps_round(geometry, at, covariance * hotelling(dim, freedom).ppf(0.95)):
         notes.append(
