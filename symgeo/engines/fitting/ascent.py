@@ -93,6 +93,13 @@ def unit_scales(information: Array) -> Array:
     return 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
 
 
+def orthonormal_axes(information: Array) -> Array:
+    """Uncorrelated moves of one standard error, in columns, each near a parameter's own axis."""
+    scales = unit_scales(information)
+    sizes, turn = np.linalg.eigh(information * np.outer(scales, scales))
+    return scales[:, None] * (turn / np.sqrt(np.abs(sizes) + 1e-10)) @ turn.T
+
+
 def difference_steps(free: Free, theta: Array, lengths: Array) -> Array:
     """Steps that are short against a positive parameter's own size, and long against rounding."""
     short = np.where(free.positive & (theta > 0), np.minimum(lengths, theta / 4), lengths)

@@ -17,6 +17,7 @@ from symgeo.engines.fitting.ascent import (
     difference_steps,
     is_concave,
     newton_step,
+    orthonormal_axes,
     unit_scales,
 )
 from symgeo.engines.fitting.observations import Pairs
@@ -190,9 +191,7 @@ def _hessian(
     likelihood: Transitions, free: Free, theta: Array, guess: Array, n: int, sums: Sums
 ) -> Array:
     """Minus the Hessian, by central differences along axes that `guess` makes orthonormal."""
-    scales, p = unit_scales(guess), len(theta)
-    sizes, turn = np.linalg.eigh(guess * np.outer(scales, scales))
-    axes = scales[:, None] * (turn / np.sqrt(np.abs(sizes) + 1e-10)) @ turn.T
+    axes, p = orthonormal_axes(guess), len(theta)
     # At the edge of a positive parameter's range, the stencil stands just inside it.
     theta = np.where(free.positive, np.maximum(theta, 0.2 * np.abs(axes).max(axis=1)), theta)
     longest = np.min((theta / np.abs(axes).max(axis=1))[free.positive] / 2, initial=np.inf)

@@ -10,7 +10,14 @@ from __future__ import annotations
 import numpy as np
 
 from symgeo.backends.job import Array
-from symgeo.engines.fitting.ascent import Objective, Peak, is_concave, newton_step, unit_scales
+from symgeo.engines.fitting.ascent import (
+    Objective,
+    Peak,
+    is_concave,
+    newton_step,
+    orthonormal_axes,
+    unit_scales,
+)
 from symgeo.engines.fitting.maximum import Maximum
 from symgeo.engines.fitting.observations import Pairs
 from symgeo.engines.fitting.parameters import Free
@@ -44,9 +51,7 @@ def is_rough(kernels: Kernels, pairs: Pairs) -> bool:
 
 def _axes(free: Free, peak: Peak) -> tuple[Array, Array]:
     """A centre, and moves of `_WIDTH` in columns, such that the stencil is within the bounds."""
-    scales = unit_scales(peak.information)
-    sizes, turn = np.linalg.eigh(peak.information * np.outer(scales, scales))
-    axes = _WIDTH * scales[:, None] * (turn / np.sqrt(np.abs(sizes) + 1e-10)) @ turn.T
+    axes = _WIDTH * orthonormal_axes(peak.information)
     reach = 1.01 * np.abs(axes).max(axis=1)
     least = np.where(free.positive, np.maximum(free.lower, peak.theta / 4), free.lower)
     share = min(np.min((free.upper - least) / (2 * reach)), 1)

@@ -71,6 +71,11 @@ def weak_order(kernels: Kernels) -> float:
     return min(kernels.model.weak_order, 1 if crossings else 2)
 
 
+def richardson_share(kernels: Kernels) -> float:
+    """The fine grid's error, as a share of its gap to a grid of steps twice as long."""
+    return 1 / (2 ** weak_order(kernels) - 1)
+
+
 def local_pairs(guides: Guides) -> tuple[Array, Array]:
     """The distinct pairs, and the position among them of each guide's."""
     present = np.bincount(guides.pair) > 0
@@ -149,7 +154,7 @@ def sample_round(
     def share(flags: Array) -> Array:
         return np.bincount(position, np.add.reduceat(flags, 2 * firsts)) / (2 * drawn)
 
-    shrink = 1 / (2 ** weak_order(kernels) - 1)
+    shrink = richardson_share(kernels)
     gap = (weights[0] - weights[1]) * shrink
     # Where guides share a leg, one with few paths may have yet to draw a path that counts.
     unseen = (

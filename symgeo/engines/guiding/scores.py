@@ -18,7 +18,7 @@ from symgeo.backends.parallel import split
 from symgeo.engines.guiding.guides import Guides, on_grid
 from symgeo.engines.guiding.legs import working_grid
 from symgeo.engines.guiding.refining import Plan
-from symgeo.engines.guiding.sampling import allocate, lanes_at_once, local_pairs, weak_order
+from symgeo.engines.guiding.sampling import allocate, lanes_at_once, local_pairs, richardson_share
 from symgeo.engines.guiding.smoothing import reaimed
 from symgeo.engines.guiding.weights import Weigher, antithetic, coarsened
 from symgeo.engines.resolution import MAX_STEPS, switch_times
@@ -85,13 +85,6 @@ def _log_weights(
     return found
 
 
-def _relative(log_weights: Array, owner: Array) -> Array:
-    """Weights over the first variant's sum for their pair of points. `owner` is sorted."""
-    firsts = np.flatnonzero(np.diff(owner, prepend=-1))
-    sums = np.logaddexp.reduceat(log_weights[:, :1], firsts, axis=-1)
-    return np.exp(log_weights - sums[..., owner])
-
-
 def _round(
     variants: Sequence[Variant], contrasts: Array, plan: Plan, rng: np.random.Generator
 ) -> tuple[Array, Array]:
@@ -101,12 +94,14 @@ def _round(
     columns = np.repeat(np.arange(len(plan.fine)), counts)
     owner = local_pairs(plan.fine)[1][columns]
     columns, owner = columns[np.argsort(owner, kind="stable")], np.sort(owner)
-    weights = _relative(_log_weights(variants, [plan.fine, plan.coarse], columns, mix, rng), owner)
     firsts = np.flatnonzero(np.diff(owner, prepend=-1))
+    logs = _log_weights(variants, [plan.fine, plan.coarse], columns, mix, rng)
+    # Each weight is taken over the first variant's sum for its pair of points.
+    weights = np.exp(logs - np.logaddexp.reduceat(logs[:, :1], firsts, axis=-1)[..., owner])
     ratios = np.add.reduceat(weights, firsts, axis=-1)
     # To first order, each weight adds its departure from the mean to the logarithm.
     influences = contrasts @ (weights / ratios[..., owner] - weights[:, :1])
-    shrink = 1 / (2 ** weak_order(variants[0].kernels) - 1)
+    shrink = richardson_share(variants[0].kernels)
     richardson = np.array([[1 + shrink, -shrink], [shrink, -shrink]])
     squares = np.tensordot(richardson, influences, 1) ** 2
     scores = np.tensordot(richardson, contrasts @ np.log(ratios), 1)
