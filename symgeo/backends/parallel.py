@@ -7,7 +7,6 @@ stream, so one seed gives one result.
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 import numbers
 import os
@@ -68,8 +67,8 @@ def split(total: int, most: int, halve_above: float = math.inf) -> list[slice]:
     if count == 1:
         return [slice(0, total)] if total else []
     count = count if count <= 2 else -(-count // 4) * 4
-    ends = np.linspace(0, total, min(count, total) + 1).astype(int).tolist()
-    return [slice(start, stop) for start, stop in itertools.pairwise(ends)]
+    count = min(count, total)
+    return [slice(total * k // count, total * (k + 1) // count) for k in range(count)]
 
 
 class _Lacking(Exception):
@@ -157,7 +156,8 @@ def run_blocks(
     if isinstance(workers, Executor):
         results = _submit(function, tasks, workers, _QUEUED_ON_EXECUTOR)
     elif workers > 1:
-        results = _submit(function, tasks, _threads(int(workers), os.getpid()), 4 * int(workers))
+        others = _threads(int(workers) - 1, os.getpid())
+        results = _submit(function, tasks, others, 4 * int(workers), joins_in=True)
     else:
         results = (_Block(function, task)() for task in tasks)
     return iter(progress(results, len(tasks), label)) if label else results
@@ -187,8 +187,12 @@ def _submit(
     tasks: Sequence[tuple[Any, ...]],
     executor: Executor,
     window: int,
+    joins_in: bool = False,
 ) -> Iterator[Result]:
-    """Results in order, with at most `window` blocks sent and not yet yielded."""
+    """Results in order, with at most `window` blocks sent and not yet yielded.
+
+    A caller that `joins_in` takes back waiting blocks and runs them, which spares it a sleep.
+    """
     cancelled = threading.Event()
     supplies: list[Any] = []
     running: dict[Future[Any], tuple[int, int]] = {}  # the task, and how many supplies it had
@@ -213,7 +217,11 @@ def _submit(
             send(index)
         for index in range(len(tasks)):
             while index not in ready:
-                for future in wait(running, _WAKING, FIRST_COMPLETED).done:
+                waiting = next((each for each in running if joins_in and each.cancel()), None)
+                if waiting:
+                    own = running.pop(waiting)[0]
+                    ready[own] = _Block(function, tasks[own], cancelled)()
+                for future in wait(running, 0 if waiting else _WAKING, FIRST_COMPLETED).done:
                     collect(future)
             if index + window < len(tasks):
                 send(index + window)

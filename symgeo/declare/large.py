@@ -113,7 +113,8 @@ class LargeManifold(Large, Manifold):
         self, function: Callable[..., Array], *arguments: Any, **options: Any
     ) -> Array:
         def process(backend: str = "auto", workers: Workers = None, rng: Any = None) -> Brownian:
-            generator(rng)
+            if rng is not None:
+                generator(rng)
             return self.batched.using(backend, workers)
 
         try:

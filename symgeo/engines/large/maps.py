@@ -115,6 +115,8 @@ def log(process: Brownian, x: Any, y: Any) -> Array:
 
 def distance(process: Brownian, x: Any, y: Any) -> Array:
     starts, ends, batch = read_ends(process.geometry, x, y)
+    if len(starts) > 1 and not ends.strides[0]:  # one end serves all, so work in its frame alone
+        starts, ends = ends[:1], starts
     found = _mapped(process, "distance", (), starts, ends)
     return require_joined(process, found, batch).reshape(batch)[()]
 
