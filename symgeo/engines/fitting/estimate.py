@@ -328,10 +328,10 @@ def _by_likelihood(
     """By the bridges' scores, or by wide differences at narrow features and for `switches`."""
     if suits_a_grid(free.kernels):
         found = maximum.by_bridges(free, pairs, optimum, more, rng)
-        if found.exact or not wide.is_rough(free.at(found.optimum.theta), pairs):
+        if found.exact or not wide.is_rough(free, found.optimum.theta, pairs):
             return found
         optimum = found.optimum
-    elif not (switches or any(wide.is_rough(free.at(v), pairs) for v in (given, optimum.theta))):
+    elif not (switches or any(wide.is_rough(free, v, pairs) for v in (given, optimum.theta))):
         return maximum.by_bridges(free, pairs, optimum, more, rng)
     return wide.by_wide_differences(free, pairs, optimum, given, more, rng)
 

@@ -18,9 +18,11 @@ from symgeo.engines.fitting.transition import (
     Sums,
     Transitions,
     checked_densities,
+    design_for,
     split_densities,
     unwrapped,
 )
+from symgeo.engines.inference.design import Design
 from symgeo.engines.inference.differences import Stencil
 from symgeo.engines.inference.optimiser import (
     LocalMaximum,
@@ -49,7 +51,7 @@ LONG_MOVE = 0.1
 class Maximum(NamedTuple):
     optimum: LocalMaximum
     error: float  # the numerical error of the estimates, in their standard errors
-    exact: bool = False  # whether a grid took the place of every bridge
+    exact: bool = False  # whether a grid or a basis took the place of every bridge
 
 
 def by_one_step(free: Free, pairs: Pairs, guess: Array, theta: Array) -> LocalMaximum:
@@ -84,7 +86,7 @@ def by_bridges(
         likelihood = transitions_at(free, start, pairs, size, rng)
         objective = Total(differenced(likelihood, free, optimum), *more)
         before = objective.value(start)
-        # A grid has no noise to stop short for.
+        # A grid or a basis has no noise to stop short for.
         effort = (min(0.03 * np.sqrt(n), 1), 6) if likelihood.bridges.is_random else (0.02, 30)
         optimum = ascend(objective, free, start, *effort, secant=True)
         if not np.isfinite(optimum.information).all():
@@ -165,11 +167,17 @@ class _Pooled:
         return score, self.near.information
 
 
+def design_of(free: Free, pairs: Pairs) -> Design:
+    # A bias in each pair moves an estimate by about √n times as many standard errors.
+    bias, p = min(0.06 / np.sqrt(len(pairs)), 0.01), len(free)
+    # An ascent takes some seven scores, and then a Hessian.
+    return design_for(bias, smooth=True, visits=(p + 1) * (p + 7))
+
+
 def transitions_at(
     free: Free, theta: Array, pairs: Pairs, size: float, rng: np.random.Generator
 ) -> Transitions:
-    # A bias in each pair moves an estimate by about √n times as many standard errors.
-    return Transitions(free.at(theta), pairs, size, min(0.06 / np.sqrt(len(pairs)), 0.01), rng)
+    return Transitions(free.at(theta), pairs, size, design_of(free, pairs), rng)
 
 
 def larger_sample(size: float, sums: Sums) -> float:
@@ -240,7 +248,7 @@ def _information(
     width, diagonal = min(0.1, longest), axes.sum(axis=1, keepdims=True) / np.sqrt(len(theta))
     line = Stencil(1, width)
     trial = contrasts(line, diagonal, np.vstack([line.curvatures, line.slopes]), 0, 2)
-    if not (trial.from_noise[0] < (_HESSIAN_ERROR / 3) ** 2 and likelihood.bridges.is_random):
+    if not trial.from_noise[0] < (_HESSIAN_ERROR / 3) ** 2 or likelihood.bridges.is_gridded:
         width = min(0.07 * np.sqrt(likelihood.size), longest)
     followed = likelihood.bridges.coupling == Coupling.FOLLOWED
     variance = trial.set_variance[1] if followed else sums.set_variance.max()

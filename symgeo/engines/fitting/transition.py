@@ -8,7 +8,7 @@ Where the noise is degenerate, or nearly so, Laplace's density takes the place o
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,10 @@ _CHEAP = 3e4
 _LOG_LIKELIHOOD_ERROR = 0.1  # for up to a thousand pairs, beyond which it grows as √n
 # Path-steps that pooling may take, for each thousand pairs.
 _EFFORT = 1e8
+
+
+def design_for(bias: float, **options: Any) -> Design:
+    return Design(_NOISE, bias, least_steps=4, **options)
 
 
 def _split(kernels: Kernels, pairs: Pairs) -> Array:
@@ -129,9 +133,8 @@ class Transitions:
         kernels: Kernels,
         pairs: Pairs,
         size: float,
-        bias: float,
+        design: Design,
         rng: np.random.Generator,
-        smooth: bool = True,
     ) -> None:
         self._kernels = kernels = kernels.at(kernels.params)
         self.size, self._effort = len(pairs), _EFFORT * max(len(pairs) / 1000, 1)
@@ -139,7 +142,7 @@ class Transitions:
         pairs = pairs if steering else unwrapped(kernels, pairs)
         self.lanes, self.chances = Sample.draw(kernels, pairs, size, steering, rng)
         some = pairs[self.lanes]
-        design = Design(_NOISE * (1 + steering), bias, least_steps=4, smooth=smooth)
+        design = design._replace(noise=design.noise * (1 + steering))
         self.bridges = TransitionDensity(kernels, some, rng).freeze(design)
         if np.isinf(self.bridges.error).any():
             raise SymgeoError(
@@ -154,7 +157,12 @@ class Transitions:
         self._rest = pairs if len(self._stepped) == len(pairs) else pairs[self._stepped]
         self.weights = np.concatenate([1 / self.chances, weights[self._stepped]])
         self._laplace = Laplace(kernels, self._rest) if steering else None
-        self._subsample = some.thinned(FIRST_SAMPLE)
+        self._subsample = probes = some.thinned(FIRST_SAMPLE)
+        # Over gaps that one step cannot follow, its error no longer grows with the parameters.
+        for fraction in 0.5 ** np.arange(1, 12):
+            if self._local_error(kernels.params, 0.75) < MOST_LOCAL_ERROR:
+                break
+            self._subsample = Pairs(probes.x, probes.x, probes.t * fraction, probes.start)
         # At a kink each local error jumps, so the median is held to a higher quantile than its own.
         self.most_local_error = 3 * self._local_error(kernels.params, 0.75) + 1
         self.freeze(1)
@@ -173,7 +181,7 @@ class Transitions:
                 "that params, and the bounds or the prior, suit the data."
             )
         cost = self.bridges.path_steps
-        wanted = max(sets, min(_CHEAP / cost, 16))
+        wanted = max(sets, min(_CHEAP / cost, 16)) if self.bridges.is_random else 1
         self._sets = int(max(min(wanted, self._effort / (100 * cost)), 1))
         self._draws = self.bridges.draw(self._sets)
 
@@ -226,7 +234,7 @@ def log_likelihood(
     # Errors of one sign add up over the pairs, so each must be far smaller than the noise.
     bias = np.clip(0.3 / n, 0.01 / np.sqrt(n), 0.003)
     while True:
-        terms = Transitions(kernels, pairs, size, bias, rng, smooth=False)
+        terms = Transitions(kernels, pairs, size, design_for(bias, visits=1), rng)
         found = terms.total(kernels.params[None], np.ones((1, 1)), np.sqrt(goal), 0.15)
         if not found.from_pairs[0] > goal:
             variance = found.from_pairs[0] + found.from_noise[0] + terms.unresolved**2

@@ -12,9 +12,10 @@ import contextlib
 import numpy as np
 
 from symgeo.backends.job import Array
-from symgeo.engines.fitting.maximum import Maximum
+from symgeo.engines.fitting.maximum import Maximum, design_of
 from symgeo.engines.fitting.parameters import Free
-from symgeo.engines.fitting.transition import FIRST_SAMPLE, Transitions
+from symgeo.engines.fitting.transition import FIRST_SAMPLE, Transitions, design_for
+from symgeo.engines.inference.design import by_eigenfunctions
 from symgeo.engines.inference.differences import Stencil
 from symgeo.engines.inference.optimiser import (
     LocalMaximum,
@@ -45,13 +46,17 @@ def _underresolution(kernels: Kernels, pairs: Pairs) -> float:
     return float(np.log1p(np.nan_to_num(found, nan=np.inf).clip(max=1e6)).sum())
 
 
-def is_rough(kernels: Kernels, pairs: Pairs) -> bool:
-    """Whether one pair in fifty is beside a feature much narrower than its paths' spread."""
-    if not can_hide(kernels):
+def is_rough(free: Free, theta: Array, pairs: Pairs) -> bool:
+    """Whether one pair in fifty is beside a feature much narrower than its paths' spread.
+
+    One that a basis resolves does not count: it only shows that the gaps are long.
+    """
+    if not can_hide(kernels := free.at(theta)):
         return False
-    some = pairs.thinned(1000)
+    some, design = pairs.thinned(1000), design_of(free, pairs)
     found = kernels("resolution")(x=some.x, time=some.start, h=some.t / 8)
-    return bool((~(found.hidden < 1e-3) | (found.poles > 0.5)).mean() > 0.02)
+    beside = (~(found.hidden < 1e-3) | (found.poles > 0.5)).mean() > 0.02
+    return bool(beside and not by_eigenfunctions(kernels, some, np.arange(len(some)), design))
 
 
 class _WideDifferences:
@@ -89,7 +94,7 @@ class _WideDifferences:
         params = np.array([*map(free.params, thetas)])
         error = _RISE_ERROR * (1 if self.precise else 3)
         bias = min(2 * error / np.sqrt(n), _ROUGH_BIAS)
-        likelihood = Transitions(roughest, pairs, 4 * FIRST_SAMPLE, bias, self._rng, smooth=False)
+        likelihood = Transitions(roughest, pairs, 4 * FIRST_SAMPLE, design_for(bias), self._rng)
         found = likelihood.total(params, np.eye(len(thetas)) - np.eye(1, len(thetas)), error, 1.0)
         variance = (found.from_noise + found.from_pairs).max() + likelihood.unresolved**2 / n
         self.error, likelihood.most_local_error = variance**0.5 / _WIDTH, np.inf
@@ -143,7 +148,7 @@ def _safer_start(
 
     def log_likelihood(kernels: Kernels) -> float:
         try:
-            likelihood = Transitions(kernels, pairs, FIRST_SAMPLE, _ROUGH_BIAS, rng, smooth=False)
+            likelihood = Transitions(kernels, pairs, FIRST_SAMPLE, design_for(_ROUGH_BIAS), rng)
         except SymgeoError:
             return -np.inf
         return float(likelihood.terms(kernels.params) @ likelihood.weights)

@@ -19,7 +19,12 @@ from symgeo.engines.geodesy.blocks import wide_blocks
 from symgeo.engines.geodesy.curvature import bound_curvature
 from symgeo.engines.geodesy.images import list_lifts
 from symgeo.engines.geodesy.lifts import Lifts, total, working_grid
-from symgeo.engines.inference.spectral_batch import spectral_batch
+from symgeo.engines.inference.spectral_batch import (
+    ParameterBatch,
+    SpectralBatch,
+    parameter_batch,
+    spectral_batch,
+)
 from symgeo.engines.pairs import Pairs
 from symgeo.engines.resolution import MAX_STEPS
 from symgeo.kernels.kernels import Kernels
@@ -49,6 +54,7 @@ class Design(NamedTuple):
             chance, to within less than a sum over many pairs needs. The default is 4 or 8.
         smooth: Choose guides for derivatives in the parameters.
         one_start: All pairs share their start and their time, and nothing else will vary.
+        visits: If only the parameters will vary, about how many values they will take.
     """
 
     noise: float
@@ -58,6 +64,7 @@ class Design(NamedTuple):
     least_steps: int | None = None
     smooth: bool = False
     one_start: bool = False
+    visits: int = 0
 
     @property
     def goal(self) -> Goal:
@@ -73,13 +80,23 @@ def bias_for(count: float) -> float:
     return float(min(0.1 / np.sqrt(count), 0.02))
 
 
+def by_eigenfunctions(
+    kernels: Kernels, pairs: Pairs, lanes: Array, design: Design
+) -> SpectralBatch | ParameterBatch | None:
+    """A batch of those lanes that eigenfunctions serve better than bridges would."""
+    # Their error is three times the gap between two bases.
+    given = kernels, pairs, lanes, min(design.noise, 3 * design.bias), design.goal.cut
+    if kernels.dim <= 2 and design.one_start:
+        return spectral_batch(*given, design.region)
+    # On a curve, a fit has a grid.
+    return parameter_batch(*given, design.visits) if kernels.dim == 2 and design.visits else None
+
+
 def design_bridges(
     kernels: Kernels, pairs: Pairs, lanes: Array, design: Design, rng: np.random.Generator
 ) -> tuple[list[Any], Array]:
     """Batches for the pairs in these lanes, and each one's expected error, or inf for no path."""
-    # The error of eigenfunctions is three times the gap between two bases.
-    limits = min(design.noise, 3 * design.bias), design.goal.cut, design.region
-    if design.one_start and (solved := spectral_batch(kernels, pairs, lanes, *limits)):
+    if solved := by_eigenfunctions(kernels, pairs, lanes, design):
         error, rest = np.empty(len(lanes)), ~np.isin(lanes, solved.pairs)
         error[~rest] = solved.error
         if not rest.any():

@@ -111,7 +111,10 @@ class TransitionDensity:
                 self.error[lanes] = error
         for batch in self._batches:
             self.order[batch.pairs] = batch.order
-        self.is_random = any(not isinstance(batch, GridBatch) for batch in self._batches)
+        self.is_random = any(
+            isinstance(batch, BridgeBatch | ControlBatch) for batch in self._batches
+        )
+        self.is_gridded = all(isinstance(batch, GridBatch) for batch in self._batches)
         self.has_minimisers = any(batch.has_minimisers for batch in self._batches)
         self.path_steps = sum(batch.path_steps for batch in self._batches)
         self.coupling = Coupling.AIMED if design.smooth else Coupling.FIXED

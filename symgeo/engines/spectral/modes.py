@@ -31,15 +31,7 @@ class Modes:
 
     def __init__(self, kernels: Kernels, basis: Basis, reversible: bool) -> None:
         self.kernels, self.basis = kernels, basis
-        mass, form = _assemble(kernels, basis, reversible)
-        if not np.isfinite(form).all():
-            raise Unresolved("the coefficients are not finite")
-        diagonal = np.diag_indices(basis.size)
-        fast = -(form[diagonal] / mass[diagonal]).min()
-        # Combinations that nearly cancel are given a little mass, and a fast decay.
-        ridge = basis.ridge * mass.sum(axis=0).max()
-        mass[diagonal] += ridge
-        form[diagonal] -= 100 * fast * ridge
+        mass, form = galerkin(kernels, basis, reversible)
         try:
             rates, starts, ends = _by_blocks(form, mass, reversible)
         except np.linalg.LinAlgError as error:
@@ -59,9 +51,7 @@ class Modes:
         return int(np.count_nonzero(self.rates.real * t > _NEGLIGIBLE))
 
     def _at_ends(self, y: Array) -> Array:
-        """The basis at y, summed over its images on a quotient."""
-        first, *others = self.kernels.quotient.orbit(y)
-        return sum((self.basis.values(image) for image in others), self.basis.values(first))
+        return at_images(self.kernels, self.basis, y)
 
     def table(self, x: Array, y: Array, t: Array | float) -> Array:
         """The kernel from every x to every y. Each x may have a time of its own."""
@@ -75,12 +65,14 @@ class Modes:
 
     def pairs(self, x: Array, y: Array, t: Array) -> Array:
         """The kernel in each lane."""
+        return self.between(self.basis.values(_shared(x)), self._at_ends(_shared(y)), t)
+
+    def between(self, at_x: Array, at_y: Array, t: Array) -> Array:
+        """The same, from the basis at the two ends. One column may serve all lanes."""
         count = self._alive(t.min())
-        (x, from_x), (y, from_y) = (np.unique(p, axis=1, return_inverse=True) for p in (x, y))
-        left = _times(self.starts[:count], self.basis.values(x))[:, from_x.ravel()]
-        right = _times(self.ends[:count], self._at_ends(y))[:, from_y.ravel()]
+        left, right = _times(self.starts[:count], at_x), _times(self.ends[:count], at_y)
         decay = np.exp(self.rates[:count, None] * (t if np.ptp(t) else t[0]))
-        return np.einsum("kl,kl->l", left * decay, right).real
+        return np.broadcast_to(np.einsum("kl,kl->l", left * decay, right).real, t.shape)
 
     def variants(self, x: Array, y: Array, t: Array) -> Array:
         """The kernel as (variants, lanes), for variants that move one end or the time.
@@ -113,6 +105,12 @@ class Modes:
         return values
 
 
+def at_images(kernels: Kernels, basis: Basis, y: Array) -> Array:
+    """The basis at y, summed over its images on a quotient."""
+    first, *others = kernels.quotient.orbit(y)
+    return sum((basis.values(image) for image in others), basis.values(first))
+
+
 def _shared(points: Array) -> Array:
     """One column, if all are the same."""
     return points if np.ptp(points, axis=1).any() else points[:, :1]
@@ -132,7 +130,8 @@ def _blocks(basis: Basis) -> list[slice]:
     return split(len(basis.weights), _NODES_AT_ONCE)
 
 
-def _assemble(kernels: Kernels, basis: Basis, reversible: bool) -> tuple[Array, Array]:
+def galerkin(kernels: Kernels, basis: Basis, reversible: bool) -> tuple[Array, Array]:
+    """The matrices M and A."""
     x, roots = basis.nodes, np.sqrt(basis.weights)
     frames, drift = kernels.tangent_frames(x), kernels("weak_form")(x=x)
     velocities = np.einsum("lcd,cil->dil", frames, kernels("unit_fields")(x=x).velocity)
@@ -151,6 +150,14 @@ def _assemble(kernels: Kernels, basis: Basis, reversible: bool) -> tuple[Array, 
         entries = ... if len(used) == basis.size else np.ix_(used, used)
         mass[entries] += values @ values.T
         form[entries] += part
+    if not np.isfinite(form).all():
+        raise Unresolved("the coefficients are not finite")
+    diagonal = np.diag_indices(basis.size)
+    fast = -(form[diagonal] / mass[diagonal]).min()
+    # Combinations that nearly cancel are given a little mass, and a fast decay.
+    ridge = basis.ridge * mass.sum(axis=0).max()
+    mass[diagonal] += ridge
+    form[diagonal] -= 100 * fast * ridge
     return mass, form
 
 
@@ -174,8 +181,8 @@ def _decompose(form: Array, mass: Array, reversible: bool) -> tuple[Array, Array
     if reversible:
         rates, vectors = scipy.linalg.eigh(form, mass, overwrite_a=True, overwrite_b=True)
         return rates, vectors.T, vectors.T
-    root = scipy.linalg.cholesky(mass, lower=True, overwrite_a=True)
-    orthonormal = scipy.linalg.solve_triangular(root, np.eye(len(root)), lower=True)
+    # All by NumPy, because SciPy has a BLAS of its own, whose idle threads spin on the same cores.
+    orthonormal = np.linalg.inv(np.linalg.cholesky(mass))
     rates, vectors = np.linalg.eig(orthonormal @ form @ orthonormal.T)
     # A conjugate pair adds up to twice the real part of either.
     kept = rates.imag >= 0
