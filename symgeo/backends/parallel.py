@@ -81,12 +81,13 @@ class _Block:
 
     function: Callable[..., Any]
     task: tuple[Any, ...]
-    cancelled: threading.Event | None = None
+    # Why the blocks of this run should stop. They all share the list.
+    failures: list[BaseException] = field(default_factory=list)
     supplies: list[Any] = field(default_factory=list)  # unpickling them is what installs them
     away: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"cancelled": None, "away": True}
+        return vars(self) | {"failures": [], "away": True}
 
     def __dask_tokenize__(self) -> str:
         """Spares Dask from hashing the task to name it."""
@@ -98,6 +99,9 @@ class _Block:
             return _quietly(self.function, self.task)
         except _Lacking as lacking:
             return lacking.with_traceback(None)
+        except BaseException as error:
+            self.failures.append(error)
+            raise
         finally:
             _thread.block = outer
 
@@ -110,9 +114,9 @@ _thread = _Thread()
 
 
 def stop_if_cancelled() -> None:
-    """End a block whose caller was interrupted or has failed."""
+    """End a block whose caller was interrupted, or another of whose blocks has failed."""
     block = _thread.block
-    if block is not None and block.cancelled is not None and block.cancelled.is_set():
+    if block is not None and block.failures:
         raise CancelledError
 
 
@@ -193,13 +197,13 @@ def _submit(
 
     A caller that `joins_in` takes back waiting blocks and runs them, which spares it a sleep.
     """
-    cancelled = threading.Event()
+    failures: list[BaseException] = []
     supplies: list[Any] = []
     running: dict[Future[Any], tuple[int, int]] = {}  # the task, and how many supplies it had
     ready: dict[int, Result] = {}
 
     def send(index: int) -> None:
-        block = _Block(function, tasks[index], cancelled, supplies.copy())
+        block = _Block(function, tasks[index], failures, supplies.copy())
         running[executor.submit(block)] = index, len(supplies)
 
     def collect(future: Future[Any]) -> None:
@@ -220,13 +224,17 @@ def _submit(
                 waiting = next((each for each in running if joins_in and each.cancel()), None)
                 if waiting:
                     own = running.pop(waiting)[0]
-                    ready[own] = _Block(function, tasks[own], cancelled)()
+                    ready[own] = _Block(function, tasks[own], failures)()
                 for future in wait(running, 0 if waiting else _WAKING, FIRST_COMPLETED).done:
                     collect(future)
             if index + window < len(tasks):
                 send(index + window)
             yield ready.pop(index)
+    except CancelledError:
+        if not failures:
+            raise
+        raise failures[0] from failures[0].__cause__
     finally:
-        cancelled.set()
+        failures.append(CancelledError())
         for future in running:
             future.cancel()

@@ -26,6 +26,8 @@ _UNROUNDED = STEPS | {"where", "maximum", "minimum", "abs"}
 _LARGEST_EXPONENT = 30
 # It climbs from a negative argument of a polygamma function one unit at a time.
 _LEAST_POLYGAMMA = -100
+# Two runs that are jittered alike agree by chance once in fifty times. So one has more digits.
+_GUARD_DIGITS = 6
 
 
 def in_floats(
@@ -67,9 +69,9 @@ def in_decimals(
     unknowns: Sequence[Any],
     digits: int,
 ) -> tuple[Array, Array]:
-    """The results, worked to so many digits and rounded to floats, and their errors."""
+    """The results, worked to over so many digits and rounded to floats, and their errors."""
     rng, lanes, library = np.random.default_rng(0), inputs.shape[1], mpmath.MPContext()
-    library.dps = digits
+    library.dps = digits = digits + _GUARD_DIGITS
 
     def apply(op: str, *args: Any) -> Any:
         if not args:
@@ -80,11 +82,14 @@ def in_decimals(
             value = _EXACT[op](*args)
         else:
             value = np.frompyfunc(lambda *each: _call(library, op, *each), len(args), 1)(*args)
-        return value if op in _UNROUNDED else value * noise[rng.integers(64) :][: 2 * lanes]
+        if op in _UNROUNDED:
+            return value
+        return value * noise[:, rng.integers(64) :][:, :lanes].ravel()
 
     context = decimal.Context(digits + 5, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX, traps=[])
     with decimal.localcontext(context), np.errstate(all="ignore"):
-        noise = 1 + _decimals(rng.uniform(-1, 1, 64 + 2 * lanes)) * Decimal(10) ** -digits
+        jitter = rng.uniform(-1, 1, (2, 64 + lanes)) * [[1], [10**_GUARD_DIGITS]]
+        noise = 1 + _decimals(jitter) * Decimal(10) ** -digits
         found = program.run(results, _decimals(np.tile(inputs, 2)), Decimal, apply)
         runs = np.array([np.broadcast_to(row, 2 * lanes) for row in found], dtype=object)
         first, second = runs[:, :lanes], runs[:, lanes:]

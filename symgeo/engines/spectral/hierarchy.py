@@ -18,6 +18,7 @@ from symgeo.engines.spectral.gaussians import Gaussians
 from symgeo.engines.spectral.harmonics import Harmonics
 from symgeo.engines.spectral.modes import Modes
 from symgeo.geometry.declarations import free_symbols
+from symgeo.kernels.carrying import carried_by
 from symgeo.kernels.extent import landmarks
 from symgeo.kernels.kernels import Kernels
 from symgeo.kernels.mesh import unrolled
@@ -147,6 +148,8 @@ def _build(kernels: Kernels) -> Hierarchy | str:
         return f"the manifold has more than {MAX_COORDINATES} coordinates"
     if model.time in free_symbols((model.drift, model.potential, model.scale, model.fields)):
         return "the process depends on time"
+    if carried_by(kernels):
+        return "the process has covariates"
     if not kernels.elliptic:
         return "the noise does not span the tangent space"
     points = landmarks(kernels)
