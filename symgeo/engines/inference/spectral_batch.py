@@ -124,7 +124,11 @@ def parameter_batch(
     if saved.sum() < solves * _LEAST_SOLVE or isinstance(hierarchy := hierarchy_of(kernels), str):
         return None
     sizes, shorter = hierarchy.sizes[:-1], own.t / _SHRINKING
-    costs = [solves * (hierarchy.solving_seconds(k) + 5e-10 * n**3) for k, n in enumerate(sizes)]
+    # A solve is a quadrature, a matrix exponential, and a matrix's product with each pair's end.
+    costs = [
+        solves * (hierarchy.solving_seconds(k) + 5e-10 * n**3 + 7e-11 * n**2 * len(own))
+        for k, n in enumerate(sizes)
+    ]
     firsts = np.array([*map(hierarchy.first_level, shorter[some])])
     gains = np.array([saved[firsts <= level].sum() - cost for level, cost in enumerate(costs)])
     if not gains.max() > 0:
