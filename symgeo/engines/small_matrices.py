@@ -9,6 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from symgeo.backends.job import Array
+from symgeo.program.linalg import CONDITION, HUGE
 
 
 def product(a: Array, b: Array) -> Array:
@@ -35,23 +36,24 @@ def pseudo_inverse(matrices: Array, rtol: float) -> Array:
     return solve_positive(gram, transposed)[0] / norms
 
 
-def raise_eigenvalues(matrices: Array, least: Array, mirror: bool = False) -> None:
-    """Raise the eigenvalues below `least` to it, in place.
+def raised_eigenvalues(matrices: Array, least: Array, mirror: bool = False) -> Array:
+    """The matrices, changed in place so that the eigenvalues below `least` are raised to it.
 
     With `mirror`, a negative one is first made positive, so that a step off a saddle is not huge.
     """
     diagonal, rows = np.einsum("iil->il", matrices), np.abs(matrices).sum(axis=1)
     largest = rows.max(axis=0)
-    least = np.where(least > 0, np.fmax(least, 1e-10 * largest), least)
+    least = np.where(least > 0, np.maximum(least, np.fmin(largest, HUGE) / CONDITION), least)
     # Gershgorin's discs clear most of them, and Sylvester's criterion most of the rest.
-    sound = largest < 1e100
+    sound = largest < HUGE
     low = np.flatnonzero(~(((diagonal + np.abs(diagonal) - rows).min(axis=0) >= least) & sound))
     if not low.size:
-        return
+        return matrices
     matrices[..., ~sound] = 0
     if low.size > 16:
         shifted = matrices.take(low, axis=2) - np.eye(len(matrices))[..., None] * least[low]
         low = low[~(solve_positive(shifted, shifted[:, :0])[1].min(axis=0) > 0)]
     values, vectors = np.linalg.eigh(matrices.take(low, axis=2).T)
-    floored = np.maximum(np.abs(values) if mirror else values, np.minimum(least[low, None], 1e100))
+    floored = np.maximum(np.abs(values) if mirror else values, np.minimum(least[low, None], HUGE))
     matrices[..., low] = np.einsum("lik,ljk->ijl", vectors * floored[:, None], vectors)
+    return matrices

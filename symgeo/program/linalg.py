@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from typing import Any
 
 import numpy as np
 
 from symgeo.program.calculus import gradient
-from symgeo.program.functions import log, sqrt
+from symgeo.program.functions import absolute, less, log, maximum, minimum, sqrt, where
 from symgeo.program.graph import Tensor, identity, reciprocal, spend, tensor, zeros
 from symgeo.program.labels import named
+
+# A matrix with a larger norm counts as broken, and one that is made positive has this condition.
+HUGE, CONDITION = 1e100, 1e10
 
 
 def dot(a: Tensor, b: Tensor) -> Any:
@@ -94,6 +98,40 @@ class LDL:
 def symmetric(matrix: Tensor) -> Tensor:
     """A matrix known to be symmetric, with each entry computed once."""
     return np.where(np.tri(len(matrix), dtype=bool), matrix, matrix.T)
+
+
+def eigensystem(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """The eigenvalues of a symmetric matrix of norm up to 1, and its eigenvectors in columns.
+
+    By cyclic Jacobi rotations (Golub and Van Loan 2013, §8.5), of which a sweep squares the error.
+    """
+    a, vectors = symmetric(matrix), identity(len(matrix))
+    planes = list(itertools.combinations(range(len(a)), 2))
+    for p, q in planes * (1 if len(a) == 2 else len(a) + 1):
+        off, gap = a[p, q], (a[q, q] - a[p, p]) / 2
+        tangent = off / (absolute(gap) + sqrt(gap * gap + off * off + 1e-300))
+        tangent = where(less(gap, 0.0), -tangent, tangent)
+        cosine = reciprocal(sqrt(1 + tangent * tangent))
+        corners, sine = (a[p, p] - tangent * off, a[q, q] + tangent * off, 0.0), tangent * cosine
+        for m in (a, vectors):
+            m[:, p], m[:, q] = m[:, p] * cosine - m[:, q] * sine, m[:, p] * sine + m[:, q] * cosine
+        a[p, p], a[q, q], a[q, p] = corners
+        a[p], a[q] = a[:, p].copy(), a[:, q].copy()
+        a[p, q] = a[q, p] = 0.0
+    return np.diagonal(a), vectors
+
+
+def raised_eigenvalues(matrix: Tensor, least: Any, mirror: bool = False) -> Tensor:
+    """`small_matrices.raised_eigenvalues`, with no branches."""
+    matrix = symmetric(matrix)
+    largest = functools.reduce(maximum, (sum(map(absolute, row)) for row in matrix))
+    sound = less(largest, HUGE)
+    matrix = np.frompyfunc(lambda entry: where(sound, entry, 0.0), 1, 1)(matrix)
+    size = where(sound, largest, HUGE) + 1e-300
+    least = minimum(where(less(0.0, least), maximum(least, size / CONDITION), least), HUGE)
+    values, vectors = eigensystem(matrix * reciprocal(size))
+    rises = [maximum(absolute(v) if mirror else v, least) - v for v in values * size]
+    return symmetric(matrix + (vectors * tensor(rises)) @ vectors.T)
 
 
 def determinant(matrix: Tensor) -> Any:

@@ -20,8 +20,9 @@ import numpy as np
 from symgeo.backends.job import Array
 from symgeo.backends.kernel import Indexed
 from symgeo.engines.geodesy.lifts import Lifts, clock
-from symgeo.engines.small_matrices import product, raise_eigenvalues, solve_positive
+from symgeo.engines.small_matrices import raised_eigenvalues, solve_positive
 from symgeo.kernels.kernels import Kernels
+from symgeo.recipes.riccati import step_back
 
 _ITERATIONS, _BACKTRACKS = 100, 3
 # Nearly all paths settle within so many iterations. The rest creep, and stop if their grid is too
@@ -31,6 +32,8 @@ _DIFFERENCE = 1e-5  # for the Hessian, in standard deviations of one step
 # The Newton decrement at which a guide's path is accepted. Weights correct for what is left.
 _GUIDE_TOLERANCE = 0.1
 _SADDLE_ITERATIONS = 6
+# Past this many components, Jacobi's rotations take longer to compile than a sweep on arrays does.
+_MOST_UNROLLED = 3
 
 
 @dataclass(frozen=True)
@@ -162,47 +165,43 @@ def _terms(kernels: Kernels, paths: Paths, hessian: bool) -> SimpleNamespace:
 def _sweep(
     kernels: Kernels, paths: Paths, terms: SimpleNamespace, damping: Array, floors: _Floors
 ) -> _Sweep:
-    """The Riccati recursion, as in the differential dynamic programming of Mayne (1966).
-
-    If term k has the gradient (a, c) and the Hessian [[A, Bᵀ], [B, C]], and Q = C + Pₖ₊₁, then
-
-        Pₖ = A − BᵀQ⁻¹B,    pₖ = a − BᵀQ⁻¹(c + pₖ₊₁),    δₖ₊₁ = −Q⁻¹(c + pₖ₊₁ + Bδₖ)
-
-    are the `curvature`, the `slope` and the Newton step's `shifts`.
-    """
+    """The `slope` and `curvature` of the action still to come, and the Newton step's `shifts`."""
     k, steps, count = kernels.components, paths.steps, len(paths)
-    variance = kernels.diffusivity * paths.t
-    variances = np.diff(paths.grid, axis=0) * variance
+    variance, last = kernels.diffusivity * paths.t, slice(-2, None, -1)
     gradient, hessian = (np.moveaxis(part, 2, 0) for part in (terms.gradient, terms.hessian))
-    # Each node's model is [slope | curvature], so that one product updates both.
-    both = np.empty((steps, 2 * k, k + 1, count))
-    both[:, :, :1], both[:, :, 1:] = gradient, hessian[:, :, :k]
-    models, couplings, blocks = both[:, :k], both[:, k:], hessian[:-1, k:, k:].copy()
-    rules, pivots = np.empty((steps - 1, k, k + 1, count)), np.empty((steps - 1, k, count))
+    model = np.concatenate([gradient[-1, :k], hessian[-1, :k, :k]], axis=1)
+    given = {"gradient": gradient[last], "hessian": hessian[last], "damping": damping[None]}
     if damping.any():
         sizes = np.abs(hessian).sum(axis=2).max(axis=1)
-        blocks += (damping * (sizes[1:] + sizes[:-1]))[:, None, None] * np.eye(k)[..., None]
-    for step in reversed(range(steps - 1)):
-        if floors.model is not None:
-            raise_eigenvalues(models[step + 1, :, 1:], floors.model / variance)
-        blocks[step] += models[step + 1, :, 1:]
-        couplings[step, :, 0] += models[step + 1, :, 0]
-        if floors.step is not None:
-            raise_eigenvalues(blocks[step], floors.step / variances[step], mirror=True)
-        rules[step], pivots[step] = solve_positive(blocks[step], -couplings[step])
-        models[step] += product(hessian[step, :k, k:], rules[step])
+        given["damping"] = damping * (sizes[1:] + sizes[:-1])[::-1]
+    if floors.step is not None:
+        given["least_step"] = floors.step / (np.diff(paths.grid, axis=0)[last] * variance)
     if floors.model is not None:
-        raise_eigenvalues(models[0, :, 1:], floors.model / variance)
-    shifts = np.zeros((steps, k, count))
+        given["least_model"] = floors.model / variance[None]
+        raised_eigenvalues(model[:, 1:], given["least_model"][0])
+    models, rules, pivots, gains = (each[::-1] for each in _steps_back(kernels, model, given))
+    models, shifts = np.concatenate([models, model[None]]), np.zeros((steps, k, count))
     for step, rule in enumerate(rules):
         shifts[step + 1] = rule[:, 0] + np.einsum("ijp,jp->ip", rule[:, 1:], shifts[step])
-    return _Sweep(
-        models[:, :, 0],
-        models[:, :, 1:],
-        np.log(np.abs(pivots)).sum(axis=(0, 1)),
-        -np.einsum("sip,sip->p", rules[:, :, 0], couplings[:-1, :, 0]) / 2,
-        shifts[1:],
-    )
+    log_determinant = np.log(np.abs(pivots)).sum(axis=(0, 1))
+    return _Sweep(models[:, :, 0], models[:, :, 1:], log_determinant, gains.sum(axis=0), shifts[1:])
+
+
+def _steps_back(kernels: Kernels, model: Array, given: dict[str, Array]) -> list[Array]:
+    """Each step's outputs. Inputs have a first axis for the steps, or one entry for them all."""
+    (k, _, count), steps = model.shape, len(given["hessian"])
+    shapes = {"model": (k, k + 1), "rule": (k, k + 1), "pivots": (k,), "gain": ()}
+    if k <= _MOST_UNROLLED and kernels.is_compiling:
+        kernel = kernels.declared("riccati_step", k, *(name for name in given if "least" in name))
+        run = kernel.scan(steps, record=tuple(shapes), repeats=4, model=model, **given)
+        return [getattr(run.history, name) for name in shapes]
+    kept = {name: np.empty((steps, *shape, count)) for name, shape in shapes.items()}
+    for step in range(steps):
+        own = {name: values[step % len(values)] for name, values in given.items()}
+        for name, value in step_back(solve_positive, raised_eigenvalues, model, **own).items():
+            kept[name][step] = value
+        model = kept["model"][step]
+    return list(kept.values())
 
 
 def relax(kernels: Kernels, paths: Paths, exact: bool = False) -> Minimisers:
