@@ -69,7 +69,7 @@ class Cometric(Geometry):
         block = np.broadcast_to(block, (len(vectors), *block.shape[1:]))
         return self.entries.blockwise(solve, block, vectors)
 
-    def _inside(self, x: Array) -> Array:
+    def inside(self, x: Array) -> Array:
         """The points, with NaN for those outside the domain."""
         if self._domain is None:
             return x
@@ -81,7 +81,7 @@ class Cometric(Geometry):
         if self._points.repeats and not nearest:
             near = norms(self.points(x).reshape(rows.shape) - rows) <= 1e-2 * norms(rows)
             require(near, batch, name, "is off the manifold: the matrix is not symmetric.")
-        require(are_finite(self._inside(x)), batch, name, "is outside the domain.")
+        require(are_finite(self.inside(x)), batch, name, "is outside the domain.")
         good = np.ones(len(x), dtype=bool)
         for lanes in split(len(x), self.lanes_at_once):
             block = self.entries.block(self._jet(x[lanes], 0))
@@ -141,7 +141,7 @@ class Cometric(Geometry):
         """Euler's. K and b vary gently in the chart even where the curvature is vast."""
         drift, _, factor = self.coefficients(x)
         noise = self.entries.times(factor, draws[..., None])[..., 0]
-        return self._inside(x + drift * h[:, None] + noise * np.sqrt(h)[:, None])
+        return self.inside(x + drift * h[:, None] + noise * np.sqrt(h)[:, None])
 
     def longest_step(self, x: Array, t: float, rng: np.random.Generator) -> float:
         """From how fast K and b change along a few pilot paths, in each coordinate's own spread."""
@@ -222,7 +222,7 @@ class Cometric(Geometry):
             places = np.abs(x[lanes][:, self.entries.blocks]).max(axis=1)
             rounding = 1e-15 * (condition * length + norms(whitening * places[:, None]))
             state = self._integrate(rates, state, tol * length + rounding, _SHORTEST * tol**0.2)
-            state[:, 0, :, 0] = self._inside(state[:, 0, :, 0])
+            state[:, 0, :, 0] = self.inside(state[:, 0, :, 0])
             parts.append((state, self.factor(state[:, 0, :, 0]), rounding))
         return tuple(map(np.concatenate, zip(*parts, strict=True)))  # type: ignore[return-value]
 

@@ -141,8 +141,8 @@ def _landed(
     steps = min(steps_for(process, x, np.array([t])), _MOST_LANDED_STEPS)
     states, lost = np.full((paths, steps + 1, geometry.dim), np.nan), np.arange(paths)
     for _ in range(_TRIES):
-        tasks = [(geometry, x, y, t, rng.standard_normal((steps, geometry.dim))) for _ in lost]
-        states[lost] = list(process.run(land, tasks))
+        draws = rng.standard_normal((len(lost), steps, geometry.dim))
+        states[lost] = process.over_lanes(functools.partial(land, geometry, x, y, t), draws)
         lost = np.flatnonzero(~are_finite(states))
         if not 0 < len(lost) < max(paths, 4):
             break
