@@ -43,6 +43,7 @@ def test_rival_processes_fill_a_cache_from_which_the_next_makes_nothing(empty_ca
     assert [(path, path.stat().st_mtime_ns) for path in files(empty_cache)] == before
 
 
+@pytest.mark.slow
 def test_a_killed_writer_and_damaged_files_leave_the_cache_usable(empty_cache, expected):
     die_before_renaming_machine_code = """
         import os, signal

@@ -78,6 +78,7 @@ def test_steps_follow_a_quick_turn_of_a_short_field():
 
 
 @pytest.mark.parametrize("sideways", [1, 0.1, 0.01, 3e-4, 0])
+@pytest.mark.slow
 def test_side_slip_from_one_to_none(sideways):
     X = models.unicycle(slipping=True).with_params({models.slip: sideways})
     covers(sg.log_density(X, [0, 0, 0], POSE, 1, rng=1), models.slipping_density(sideways, POSE))
@@ -137,6 +138,7 @@ def test_a_bridge_of_a_linear_process_is_gaussian():
 
 
 @pytest.mark.parametrize("steps", [2, 16])
+@pytest.mark.slow
 def test_midpoints_have_the_law_that_densities_imply(steps):
     X, start = process("unicycle"), [0, 0, 0]
     drawn = sg.bridge(X, start, POSE, 1, paths=2000, steps=steps, rng=0).points[:, steps // 2]

@@ -86,6 +86,7 @@ def test_eigenfunctions_do_not_step_over_a_narrow_barrier():
 
 
 @pytest.mark.parametrize("dim", [1, 2])
+@pytest.mark.slow
 def test_ends_in_a_deep_narrow_well_are_drawn_from_the_solved_density(dim):
     well, M = -2.5 * sp.exp(-(((u - 0.3) / 0.01) ** 2)), sg.Sphere(dim)
     X = sg.Diffusion(M, potential=well.subs(u, M.coords[-1]))

@@ -71,6 +71,7 @@ def test_aic_differences_between_nested_models_are_those_of_the_exact_likelihood
 @given(
     rate=st.floats(-4, 3), mean=st.floats(-1e3, 1e3), noise=st.floats(-3, 3), unit=st.floats(-3, 3)
 )
+@pytest.mark.slow
 def test_neither_the_start_nor_the_unit_of_time_matters(rate, mean, noise, unit):
     case = models.ornstein_uhlenbeck()
     times, points = case.path(0.1, 200, seed=2)
@@ -107,6 +108,7 @@ def test_a_potential_on_the_circle_with_jumps_over_its_ridge():
     assert_is_maximum(fit(X, np.arange(100), points), maximise(log_likelihood, [1, 1.2]))
 
 
+@pytest.mark.slow
 def test_a_rate_that_the_gaps_hide_is_not_claimed():
     line = sg.Euclidean(1)
     X = sg.Diffusion(line, [-kappa * line.coords[0]], scale=sigma, params={kappa: 1, sigma: 1})

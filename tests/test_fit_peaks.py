@@ -33,6 +33,7 @@ def started(X, start):
         ("sphere", [1, -2, 4.4, 0.2], [0, 0, 0, 1], False),
     ],
 )
+@pytest.mark.slow
 def test_a_rotation_of_more_than_half_a_turn_in_a_gap(name, truth, start, even):
     case, gaps = models.CASES[name](), np.ones(60) if even else UNEVEN[:60]
     times, points = np.r_[0, gaps.cumsum()], case.sample(truth, gaps, np.random.default_rng(1))

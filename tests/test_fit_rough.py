@@ -34,6 +34,7 @@ def chain_likelihood(potential, path, speed=1):
 @pytest.mark.parametrize(
     "force", [{"potential": k * abs(x - m)}, {"drift": [sp.Piecewise((k, x < m), (-k, True))]}]
 )
+@pytest.mark.slow
 def test_the_place_of_a_kink_is_estimated(force):
     truth = sg.Diffusion(LINE, **force, scale=s, params={k: 1, m: 0.3, s: 1})
     path = sg.simulate(truth, 0, TIMES, rng=3).points[0, :, 0]

@@ -71,6 +71,7 @@ def test_the_time_derivative_just_before_and_after_a_switch(t):
     )
 
 
+@pytest.mark.slow
 def test_a_kink_and_its_place():
     X = sg.Diffusion(LINE, potential=abs(x - m), params={m: 0.1})
     chain = Chain(abs(u), -6, 6, 2400)

@@ -220,6 +220,7 @@ def test_a_state_that_is_absorbed_stays_at_the_wall():
     assert (found.points[..., 0] < 1e-6).mean(axis=0) == pytest.approx(smoothed[:, 0], abs=0.05)
 
 
+@pytest.mark.slow
 def test_an_allele_that_is_lost():
     grid, counts = np.arange(401) / 400, np.array([[8, 5, 2, 0, 1, 0, 0, 0]]).T
     spread, push = 0.08 * 400**2 * grid * (1 - grid), 0.15 * 400 * grid * (1 - grid)
@@ -262,6 +263,7 @@ def test_kinetic_moments_and_a_flight_along_a_geodesic():
     )
 
 
+@pytest.mark.slow
 def test_a_track_over_the_pole_is_the_same_in_any_chart_and_its_regions_cover():
     times, (lat, lon) = np.linspace(0, 6, 60), sp.symbols("lat lon", real=True)
     space = sg.StateSpace(sg.Kinetic(sg.Sphere(2), 0.02, 0.06), sg.PositionError(0.02))
@@ -310,6 +312,7 @@ def test_a_track_over_the_pole_is_the_same_in_any_chart_and_its_regions_cover():
     ],
     ids=["torus", "disc", "projective"],
 )
+@pytest.mark.slow
 def test_regions_cover_in_curved_charts_and_quotients(M, start):
     space, times = sg.StateSpace(sg.Kinetic(M, 1, 0.4), sg.PositionError(0.1)), np.arange(30) / 2
     truth = sg.simulate(space, start, times, paths=10, rng=0)
@@ -353,6 +356,7 @@ def test_degenerate_noise_with_two_sensors_and_missing_components():
     )
 
 
+@pytest.mark.slow
 def test_attitude_from_a_gyroscope_and_two_directions():
     group, rates, times = sg.SO(3), sp.symbols("w0:3", real=True), np.arange(300) * 0.02
     X = sg.Diffusion(

@@ -210,6 +210,7 @@ def test_comparisons_keep_their_level_with_fewer_points_than_dimensions():
 
 
 @pytest.mark.parametrize("name", ["SPD(12)", "Grassmann(9, 4)", "sphere"])
+@pytest.mark.slow
 def test_bridges_to_simulated_ends_are_brownian_motion(name):
     M, origin = SPACES[name][0](), SPACES[name][1]
     free = sg.simulate(M, origin, [0.05, 0.15], paths=60, rng=0).points

@@ -205,6 +205,7 @@ def random_manifolds(draw):
 
 @settings(max_examples=8)
 @given(random_manifolds())
+@pytest.mark.slow
 def test_random_metrics_and_surfaces(M):
     check_connection(M)
     check_curvature(M)

@@ -49,6 +49,7 @@ def test_a_wheel_without_extras(tmp_path):
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is no git checkout")
+@pytest.mark.slow
 def test_a_git_url_with_the_fast_extra(tmp_path):
     url = ROOT.as_uri().replace("file://", "git+file://localhost")  # older pips want a host
     python = install_and_start(f"symgeo[fast] @ {url}", tmp_path)

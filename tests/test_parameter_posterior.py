@@ -34,6 +34,7 @@ def assert_matches(posterior, name, grid, log_weights):
         (100, scipy.stats.norm(2, 0.1)),
     ],
 )
+@pytest.mark.slow
 def test_drift_and_noise_at_coarse_sampling(n, rate_prior):
     times, points = path = CASE.path(0.7, n, seed=1)
     prior = {kappa: rate_prior, "sigma": lambda s: -(np.log(s) ** 2) / 2}

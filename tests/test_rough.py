@@ -77,6 +77,7 @@ def test_a_barrier_lets_the_right_share_through():
 
 
 @pytest.mark.parametrize("dim", [1, 3])
+@pytest.mark.slow
 def test_a_barrier_beside_the_route(dim):
     X, chain = sg.Diffusion(flat(dim), potential=BARRIER.subs(u, x)), Chain(BARRIER, -6, 6, 1800)
     truth = chain.log_density(0.0, 0.0, 1.0) + (dim - 1) * stats.norm.logpdf(0)
@@ -197,6 +198,7 @@ def test_exits_near_fellers_threshold(dim):
 
 
 @pytest.mark.parametrize(("dim", "inflow"), [(1, 0.3), (1, 0.499), (1, 0.55), (2, 0.45), (3, 0.45)])
+@pytest.mark.slow
 def test_densities_near_fellers_threshold(dim, inflow):
     noise = sp.diag(sp.sqrt(x), *[1] * (dim - 1))
     X = sg.Diffusion.ito(flat(dim, x > 0), [inflow - x, 0, 0][:dim], noise)
@@ -242,6 +244,7 @@ def test_separate_components_are_proved_so(declare, start, end):
 
 
 @pytest.mark.parametrize(("length", "clock"), [(1e-12, 1e12), (1e12, 1e-12), (1e9, 1e9)])
+@pytest.mark.slow
 def test_rough_models_do_not_depend_on_units_or_origin(length, clock):
     origin, chain = 1000 * length, Chain(BARRIER + abs(u), -6, 6, 1800)
     place = (x - origin) / length

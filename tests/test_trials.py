@@ -14,5 +14,6 @@ def test_laws(seed, call):
 
 @pytest.mark.parametrize("call", [trials.diffusion_mean, trials.fit])
 @pytest.mark.parametrize("seed", [0, 1, 4, 10])
+@pytest.mark.slow
 def test_maxima(seed, call):
     assert call(draw_problem(seed), seed) < 4

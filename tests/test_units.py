@@ -133,6 +133,7 @@ def dynamics(name, change=Change()):  # noqa: B008
     ("name", "change"),
     [("half plane", "apart"), ("sheared", "small"), ("torus", "moved"), ("ellipsoid", "moved")],
 )
+@pytest.mark.slow
 def test_processes_in_any_units(name, change):
     (found, error), (plain, plain_error) = dynamics(name, CHANGES[change]), dynamics(name)
     assert (np.abs(found - plain) < 4 * np.hypot(error, plain_error)).all()
