@@ -198,6 +198,19 @@ class Nearby:
         shortened = log(half + sqrt(1 + half * half)) / half
         return with_length(w - self.spin(middle, chord, w) * 0.5, straight * shortened**2)
 
+    def straightened(self, x: Tensor, chord: Tensor) -> Tensor:
+        """A group's logarithm c, turned into Log: c + Γ(c)/2 + Γ(c, Γ(c))/6.
+
+        That is exact to third order in an invariant metric. The terms fade as c bends by over 2.
+        """
+        geometry = self.geometry
+        contraction = geometry.ambient_contraction(x, chord)
+        if is_zero(contraction):
+            return chord
+        bent, length = (geometry.squared_norm(x, v) for v in (contraction, chord))
+        terms = contraction * 0.5 + geometry.ambient_connection(x, chord, contraction) * (1 / 6)
+        return chord + terms * (1 / (1 + bent / (4 * length + TINY)))
+
     @traced
     def transport(self, x: Tensor, y: Tensor, w: Tensor) -> Tensor:
         """Parallel transport of orthonormal components from x to y, to second order.
