@@ -207,9 +207,10 @@ class Nearby:
         contraction = geometry.ambient_contraction(x, chord)
         if is_zero(contraction):
             return chord
+        contraction = geometry.tangent(x, contraction)
         bent, length = (geometry.squared_norm(x, v) for v in (contraction, chord))
         terms = contraction * 0.5 + geometry.ambient_connection(x, chord, contraction) * (1 / 6)
-        return chord + terms * (1 / (1 + bent / (4 * length + TINY)))
+        return chord + geometry.tangent(x, terms) * (1 / (1 + bent / (4 * length + TINY)))
 
     @traced
     def transport(self, x: Tensor, y: Tensor, w: Tensor) -> Tensor:

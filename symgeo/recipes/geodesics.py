@@ -122,8 +122,7 @@ def approximate_log_by_factor(
             w, angle = nearby.far_log(x[p], y[p]), 0.0
         else:
             v, angle = nearby.heading(x[p], y[p])
-            v = v if geometry.constrained else nearby.straightened(x[p], v)
-            w = geometry.to_orthonormal(x[p], v)
+            w = geometry.to_orthonormal(x[p], nearby.straightened(x[p], v))
         parts.append((geometry, c, w, angle))
     return parts
 
