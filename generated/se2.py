@@ -781,10 +781,17 @@ def _first_guess(point, other):
     scaled_row1_i_3 = row1_c_6 - row1_c_5 * row2_h_3
     row1_f_6 = row1_i_6 - 0.8872983346207417 * scaled_row1_i_3 * row3_f_6
     t28 = (t27 + 0.27777777777777785 * row1_f_6) * t24
-    t29 = 0.25 * t26**2 + t28**2 + t25**2 < np.inf
-    gap_1 = np.where(t29, -0.5 * t26, 1.4796901398407925)
-    gap_2 = np.where(t29, t28, 1.8126989611213105)
-    gap_3 = np.where(t29, t25, 2.0954422999443922)
+    t29 = t26 * t28
+    t30 = t26 * t25
+    t31 = t26**2
+    t32 = 4.0 * (0.25 * t31 + t28**2 + t25**2) + 1e-100
+    t33 = 1.0 / (0.25 * (t30**2 + t29**2) / t32 + 1.0)
+    t34 = t25 - (0.25 * t29 + t26 * t30 / 24.0) * t33
+    t35 = t28 + (0.25 * t30 - t26 * t29 / 24.0) * t33
+    t36 = 0.25 * t31 + t35**2 + t34**2 < np.inf
+    gap_1 = np.where(t36, -0.5 * t26, 1.4796901398407925)
+    gap_2 = np.where(t36, t35, 1.8126989611213105)
+    gap_3 = np.where(t36, t34, 2.0954422999443922)
     best = _stack([0.0, 0.0, 0.0], point)
     aim = _stack([gap_1, gap_2, gap_3], point)
     search = _stack([gap_1**2 + gap_2**2 + gap_3**2, 1.0, 60.0], point)
@@ -1037,38 +1044,45 @@ def _shot_verdict(best, aim, search, point, other, state, clock):
     scaled_row1_i_3 = row1_c_6 - row1_c_5 * row2_h_3
     row1_f_6 = row1_i_6 - 0.8872983346207417 * scaled_row1_i_3 * row3_f_6
     t28 = (t27 + 0.27777777777777785 * row1_f_6) * t24
-    t29 = 0.25 * t26**2 + t28**2 + t25**2 < np.inf
-    gap_1 = np.where(t29, -0.5 * t26, 1.4796901398407925)
-    gap_2 = np.where(t29, t28, 1.8126989611213105)
-    gap_3 = np.where(t29, t25, 2.0954422999443922)
+    t29 = t26 * t28
+    t30 = t26 * t25
+    t31 = t26**2
+    t32 = 4.0 * (0.25 * t31 + t28**2 + t25**2) + 1e-100
+    t33 = 1.0 / (0.25 * (t30**2 + t29**2) / t32 + 1.0)
+    t34 = t25 - (0.25 * t29 + t26 * t30 / 24.0) * t33
+    t35 = t28 + (0.25 * t30 - t26 * t29 / 24.0) * t33
+    t36 = 0.25 * t31 + t35**2 + t34**2 < np.inf
+    gap_1 = np.where(t36, -0.5 * t26, 1.4796901398407925)
+    gap_2 = np.where(t36, t35, 1.8126989611213105)
+    gap_3 = np.where(t36, t34, 2.0954422999443922)
 
     # Newton's step (JJᵀ)⁻¹J·gap, where J holds the Jacobi fields.
     gram_11 = xi1_1**2 + xi1_2**2 + xi1_3**2
     gram_33 = xi3_1**2 + xi3_2**2 + xi3_3**2
     gram_22 = xi2_1**2 + xi2_2**2 + xi2_3**2
-    t30 = np.finfo(float).eps * (gram_11 + gram_22 + gram_33)
-    pivot = gram_11 + 4.0 * t30
-    t31 = 1.0 / pivot
-    t32 = xi1_1 * gap_1 + xi1_2 * gap_2 + xi1_3 * gap_3
+    t37 = np.finfo(float).eps * (gram_11 + gram_22 + gram_33)
+    pivot = gram_11 + 4.0 * t37
+    t38 = 1.0 / pivot
+    t39 = xi1_1 * gap_1 + xi1_2 * gap_2 + xi1_3 * gap_3
     gram_21 = xi1_1 * xi2_1 + xi1_2 * xi2_2 + xi1_3 * xi2_3
-    t33 = gram_21 * t31
-    pivot_b = gram_22 + 4.0 * t30 - gram_21 * t33
-    t34 = 1.0 / pivot_b
-    t35 = xi2_1 * gap_1 + xi2_2 * gap_2 + xi2_3 * gap_3
-    t36 = t35 - t33 * t32
+    t40 = gram_21 * t38
+    pivot_b = gram_22 + 4.0 * t37 - gram_21 * t40
+    t41 = 1.0 / pivot_b
+    t42 = xi2_1 * gap_1 + xi2_2 * gap_2 + xi2_3 * gap_3
+    t43 = t42 - t40 * t39
     gram_32 = xi2_1 * xi3_1 + xi2_2 * xi3_2 + xi2_3 * xi3_3
     gram_31 = xi1_1 * xi3_1 + xi1_2 * xi3_2 + xi1_3 * xi3_3
-    t37 = gram_32 - gram_31 * t33
-    t38 = t37 * t34
-    t39 = gram_31 * t31
-    pivot_c = gram_33 + 4.0 * t30 - (gram_31 * t39 + t37 * t38)
-    t40 = xi3_1 * gap_1 + xi3_2 * gap_2 + xi3_3 * gap_3
-    newton_3 = (t40 - (t39 * t32 + t38 * t36)) / pivot_c
-    newton_2 = t34 * t36 - t38 * newton_3
-    newton_1 = t31 * t32 - (t33 * newton_2 + t39 * newton_3)
+    t44 = gram_32 - gram_31 * t40
+    t45 = t44 * t41
+    t46 = gram_31 * t38
+    pivot_c = gram_33 + 4.0 * t37 - (gram_31 * t46 + t44 * t45)
+    t47 = xi3_1 * gap_1 + xi3_2 * gap_2 + xi3_3 * gap_3
+    newton_3 = (t47 - (t46 * t39 + t45 * t43)) / pivot_c
+    newton_2 = t41 * t43 - t45 * newton_3
+    newton_1 = t38 * t39 - (t40 * newton_2 + t46 * newton_3)
 
     # The verdict on this trial, from squared lengths.
-    t41 = left == 0.0
+    t48 = left == 0.0
     miss = gap_1**2 + gap_2**2 + gap_3**2
     stride = newton_1**2 + newton_2**2 + newton_3**2
     trial_3 = best_3 + fraction * aim_3
@@ -1076,47 +1090,47 @@ def _shot_verdict(best, aim, search, point, other, state, clock):
     trial_2 = best_2 + fraction * aim_2
     length = trial_1**2 + trial_2**2 + trial_3**2
     converging = np.maximum(miss, stride) <= 1e-06 * length
-    t42 = start_X22 * start_X33
-    t43 = start_X21 * start_X33
-    t44 = 1.0 / (start_X11 * t42 - start_X12 * t43)
-    t45 = np.abs(t42 * t44)
-    t46 = np.abs(-start_X12 * start_X33 * t44)
-    t47 = np.abs(start_X12) * t45 + np.abs(start_X22) * t46
-    t48 = np.abs(-t43 * t44)
-    t49 = np.abs(start_X11 * start_X33 * t44)
-    t50 = np.abs(start_X11) * t48 + np.abs(start_X21) * t49
+    t49 = start_X22 * start_X33
+    t50 = start_X21 * start_X33
+    t51 = 1.0 / (start_X11 * t49 - start_X12 * t50)
+    t52 = np.abs(t49 * t51)
+    t53 = np.abs(-start_X12 * start_X33 * t51)
+    t54 = np.abs(start_X12) * t52 + np.abs(start_X22) * t53
+    t55 = np.abs(-t50 * t51)
+    t56 = np.abs(start_X11 * start_X33 * t51)
+    t57 = np.abs(start_X11) * t55 + np.abs(start_X21) * t56
     abs_start_X13 = np.abs(start_X13)
     abs_start_X23 = np.abs(start_X23)
     abs_start_X33 = np.abs(start_X33)
-    t51 = start_X13 * start_X22 - start_X12 * start_X23
-    t52 = abs_start_X13 * t45 + abs_start_X23 * t46 + abs_start_X33 * np.abs(-t51 * t44)
-    t53 = start_X13 * start_X21 - start_X11 * start_X23
-    t54 = abs_start_X13 * t48 + abs_start_X23 * t49 + abs_start_X33 * np.abs(t53 * t44)
-    t55 = np.maximum(np.maximum(0.25 * (t47 + t50)**2, t52**2), t54**2)
-    scaled_rounding = (np.finfo(float).eps * np.sqrt(t55))**2
-    t56 = miss <= 1e-10 * length + 10000.0 * scaled_rounding
-    done = t41 & (converging | t56)
-    better = done | (t41 & (miss < least_miss))
-    t57 = (1.0 < shots) & (better | (0.001 < fraction))
-    t58 = t57 & (least_miss < np.inf)
+    t58 = start_X13 * start_X22 - start_X12 * start_X23
+    t59 = abs_start_X13 * t52 + abs_start_X23 * t53 + abs_start_X33 * np.abs(-t58 * t51)
+    t60 = start_X13 * start_X21 - start_X11 * start_X23
+    t61 = abs_start_X13 * t55 + abs_start_X23 * t56 + abs_start_X33 * np.abs(t60 * t51)
+    t62 = np.maximum(np.maximum(0.25 * (t54 + t57)**2, t59**2), t61**2)
+    scaled_rounding = (np.finfo(float).eps * np.sqrt(t62))**2
+    t63 = miss <= 1e-10 * length + 10000.0 * scaled_rounding
+    done = t48 & (converging | t63)
+    better = done | (t48 & (miss < least_miss))
+    t64 = (1.0 < shots) & (better | (0.001 < fraction))
+    t65 = t64 & (least_miss < np.inf)
 
     # The result.
-    t59 = done & converging
-    t60 = np.where(t59, trial_1 + newton_1, np.where(better, trial_1, best_1))
-    failure = np.where(done | t58, 0.0, np.nan)
-    t61 = np.where(t59, trial_2 + newton_2, np.where(better, trial_2, best_2))
-    t62 = np.where(t59, trial_3 + newton_3, np.where(better, trial_3, best_3))
-    t63 = np.minimum(np.maximum(miss, 0.25 * length) / stride, 1.0)
-    t64 = np.sqrt(t63)
-    best = _stack([t60 + failure, t61 + failure, t62 + failure], best)
+    t66 = done & converging
+    t67 = np.where(t66, trial_1 + newton_1, np.where(better, trial_1, best_1))
+    failure = np.where(done | t65, 0.0, np.nan)
+    t68 = np.where(t66, trial_2 + newton_2, np.where(better, trial_2, best_2))
+    t69 = np.where(t66, trial_3 + newton_3, np.where(better, trial_3, best_3))
+    t70 = np.minimum(np.maximum(miss, 0.25 * length) / stride, 1.0)
+    t71 = np.sqrt(t70)
+    best = _stack([t67 + failure, t68 + failure, t69 + failure], best)
     aim = _stack([
-        np.where(better, newton_1 * t64, aim_1), np.where(better, newton_2 * t64, aim_2),
-        np.where(better, newton_3 * t64, aim_3),
+        np.where(better, newton_1 * t71, aim_1), np.where(better, newton_2 * t71, aim_2),
+        np.where(better, newton_3 * t71, aim_3),
     ], best)
     search = _stack([
         np.where(better, miss, least_miss), np.where(better, 1.0, fraction / 3.0), shots - 1.0,
     ], best)
-    going = _stack([np.where(done, 0.0, np.where(t58, 1.0, 0.0))], best)
+    going = _stack([np.where(done, 0.0, np.where(t65, 1.0, 0.0))], best)
     return best, aim, search, going
 
 

@@ -12,6 +12,8 @@ from symgeo.engines.geodesy import blocks
 from symgeo.engines.geodesy.curvature import bound_curvature
 from symgeo.engines.geodesy.images import list_lifts
 from symgeo.engines.geodesy.search import find_minimisers
+from symgeo.engines.geodesy.shooting import follow_geodesics
+from symgeo.kernels.interface import kernels_of
 from tests.references import HEAT_KERNELS, on_meridian, space, sphere_density, wrapped_normal
 
 x, y, z, s, u, v = sp.symbols("x y z s u v", real=True)
@@ -272,3 +274,24 @@ def test_a_drift_that_jumps():
     process = sg.Diffusion(sg.Euclidean(1), [-sp.sign(x)])
     found = sg.log_density(process, start, ends, t, tol=0.03, rng=0)
     assert np.all(np.abs(found.value - truth) < 4 * found.error), (found.value - truth, found.error)
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        sg.SE(3),
+        sg.SL(2),
+        sg.Diffusion(sg.Sphere(2), scale=sp.exp(sg.Sphere(2).coords[0])),
+    ],
+    ids=["rigid motions", "shears", "uneven noise on a sphere"],
+)
+def test_the_arcs_guess_at_log_is_right_to_second_order(X):
+    """So halving the way cuts its miss eightfold, where the plain chord's falls fourfold."""
+    kernels, rng = kernels_of(X, "numpy"), np.random.default_rng(0)
+    start = kernels.facts.samples[:, :1].repeat(8, axis=1)
+    way = kernels.tangent_frames(start[:, :1])[0] @ rng.standard_normal((kernels.dim, 8))
+    misses = []
+    for w in (0.02 * way, 0.01 * way):
+        end = follow_geodesics(kernels, start, kernels("change_basis")(x=start, v=w).in_frame)[0]
+        misses.append(np.linalg.norm(kernels("guess_log")(x=start, y=end).orthonormal - w))
+    assert misses[0] > 7 * misses[1]

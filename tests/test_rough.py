@@ -71,6 +71,16 @@ def test_a_slight_feature_at_the_start_is_not_taken_for_the_whole_way(potential,
     assert_law(done.end[:, 0], Chain(potential, -2.5, 2.5, 1000).cdf(0.0, 0.15))
 
 
+@pytest.mark.parametrize("shared", [0, 3])
+def test_paths_meet_a_barrier_between_two_coordinates(shared):
+    """x − y has unit noise, whatever the noise that they share."""
+    potential = 3 * sp.exp(-((u - 0.6) ** 2) / 0.02)
+    force = -potential.diff(u).subs(u, x - y) / 2
+    fields = [[0.5, -0.5], [shared + 0.1, shared + 0.1]]
+    X = sg.Diffusion.ito(flat(2), [force, -force], sp.Matrix(fields).T)
+    assert_law(run(X, [0, 0], 0.5).end @ [1, -1], Chain(potential, -4, 4, 1200).cdf(0.0, 0.5))
+
+
 def test_a_barrier_lets_the_right_share_through():
     done = run(sg.Diffusion(flat(1), potential=3 * sp.exp(-((x - 1) ** 2) / 0.02)), 0, 1, 40_000)
     assert_share(done.end[:, 0] > 1, 0.0053)

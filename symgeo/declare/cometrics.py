@@ -119,11 +119,14 @@ def by_cofactors(rows: Any) -> Any:
                 "a cometric with periods, undefined functions or parameters without values is "
                 f"limited to blocks of order {MAX_COFACTORS + 2}, but has one of {len(block)}."
             )
-        part = matrix[block, block]
-        determinant = part.det(method="laplace")
+        # SymPy's determinant would expand (a − b)², which loses digits and ruins bounds.
+        names = {entry: sp.Dummy() for entry in matrix[block, block] if not entry.is_number}
+        part = matrix[block, block].applyfunc(lambda entry: names.get(entry, entry))  # noqa: B023
+        entries = {name: entry for entry, name in names.items()}
+        determinant = part.det(method="laplace").xreplace(entries)
         if determinant == 0:
             raise SymgeoError("the cometric must be positive definite, but is singular.")
-        adjugate = part.adjugate(method="laplace") if len(block) > 1 else sp.eye(1)
+        adjugate = part.adjugate("laplace").xreplace(entries) if len(block) > 1 else sp.eye(1)
         for (a, i), (b, j) in ((p, q) for p in enumerate(block) for q in enumerate(block)):
             mirrored = part == part.T and a > b
             inverse[i, j] = adjugate[(b, a) if mirrored else (a, b)] / determinant

@@ -33,9 +33,19 @@ from symgeo.program.functions import (
     sqrt,
     where,
 )
-from symgeo.program.graph import Node, Scalar, Tensor, Term, is_zero, ordered_nodes, tensor, zeros
+from symgeo.program.graph import (
+    Node,
+    Scalar,
+    Tensor,
+    Term,
+    identity,
+    is_zero,
+    ordered_nodes,
+    tensor,
+    zeros,
+)
 from symgeo.program.intervals import RULES, Enclosure, Interval, either, excludes_zero, is_square
-from symgeo.program.linalg import dot
+from symgeo.program.linalg import apply, dot
 
 # A step's box reaches this many standard deviations, which one draw in 370 passes.
 REACH = 3.0
@@ -315,7 +325,7 @@ class Resolution:
 
     @functools.cached_property
     def _motion(self) -> tuple[Tensor, Tensor, Tensor]:
-        """For each coordinate: its noise's size, how that noise bends into it, and its drift."""
+        """For each coordinate: its rate in each noise, how those bend into it, and its drift."""
         process, geometry, x = self._process, self._process.declared, self._x
         velocity, fields = geometry.frame.velocity, process.fields(x)
         rates = tensor([velocity(x, field) for field in fields])
@@ -326,30 +336,58 @@ class Resolution:
         for field, rate in zip(fields, rates, strict=True) if geometry.size > geometry.dim else ():
             (second,) = derivatives(functools.partial(velocity, v=field), x, [rate])
             bending = bending + second * 0.5
-        spreads = tensor([sqrt(dot(column, column)) for column in rates.T])
         drift = velocity(x, process.given_drift(x, self._time))
         # Curvature moves a step by its squared length, which REACH draws out in one direction.
         bending = bending * (1 + (REACH**2 - 1) / geometry.dim)
-        return spreads, tensor([absolute(b) for b in bending]), drift
+        return rates, tensor([absolute(b) for b in bending]), drift
+
+    def _radius(self, slopes: Tensor, h: Any) -> Any:
+        """The reach of the noise in a linear function of the coordinates."""
+        rates, bending = apply(self._motion[0], slopes), self._motion[1]
+        bent = dot(bending, tensor([absolute(slope) for slope in slopes]))
+        return sqrt(dot(rates, rates)) * (REACH * sqrt(h)) + bent * h
 
     def _radii(self, h: Any) -> Tensor:
-        spreads, bending, _ = self._motion
-        return spreads * (REACH * sqrt(h)) + bending * h
+        return tensor([self._radius(axis, h) for axis in identity(len(self._x))])
+
+    @functools.cached_property
+    def _linear_forms(self) -> list[tuple[Term, Tensor]]:
+        """The coordinates, and the linear sums of several in the formulas, with their slopes.
+
+        A box would add the coordinates' reaches, though their noises may be independent or cancel.
+        """
+        forms, axes = _Forms(self._variables, self._all), identity(len(self._x))
+        slopes, still = dict(zip((c.node for c in self._x), axes, strict=True)), zeros(len(axes))
+        for node in (node for node in forms.degrees if node.op in ("add", "multiply")):
+            moving = [arg for arg in node.args if forms.degree(arg) != Counter()]
+            if all(arg.node in slopes for arg in moving) and (node.op == "add" or len(moving) == 1):
+                factor = (
+                    math.prod(a for a in node.args if a is not moving[0]) if node.op != "add" else 1
+                )
+                slopes[node] = sum((slopes[a.node] * a.scale for a in moving), still) * factor
+        return [
+            (Term(1.0, node), own)
+            for node, own in slopes.items()
+            if not node.args or (node.op == "add" and np.count_nonzero(own) > 1)
+        ]
 
     def _span(self, h: Any) -> Interval:
         """A last stage may round to just past the step's end, and so past a switch there."""
         return Interval(self._time, self._time + h + (absolute(self._time) + h) * 1e-15)
 
     def _box(self, h: Any) -> Enclosure:
-        boxes = [
-            Interval(c - radius - maximum(-move, 0.0), c + radius + maximum(move, 0.0))
-            for c, radius, move in zip(self._x, self._radii(h), self._motion[2] * h, strict=True)
-        ]
-        boxes.append(self._span(h) if self._timed else Interval(self._time, self._time))
+        forms = [self._time]
+        boxes = [self._span(h) if self._timed else Interval(self._time, self._time)]
+        for form, slopes in self._linear_forms:
+            radius, move = self._radius(slopes, h), dot(self._motion[2], slopes) * h
+            forms.append(form)
+            boxes.append(
+                Interval(form - radius - maximum(-move, 0.0), form + radius + maximum(move, 0.0))
+            )
         # A domain counts the turns of an angle, and holds on either side of the turn that x is in.
         nodes = ordered_nodes(self._process.boundary.defining_functions(self._x))
         turns = [Term(1.0, node) for node in nodes if node.op == "floor"]
-        return Enclosure([*self._variables, *turns], [*boxes, *map(Interval, turns, turns)])
+        return Enclosure([*forms, *turns], [*boxes, *map(Interval, turns, turns)])
 
     def holds_pole(self, h: Any) -> Any:
         """Whether a formula may really be singular within reach."""
