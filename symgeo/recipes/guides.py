@@ -50,10 +50,26 @@ class Guide(abc.ABC):
 class Aim(NamedTuple):
     mean: Tensor  # of the step, in an orthonormal frame: the guiding drift times the step
     narrowing: Any  # one less the ratio of the step's variance to the process's own
+    axis: Any = 0.0  # a direction in which the deviation is `stretch`^dim times that in the others
+    stretch: Any = 1.0
+
+    def stretched(self, v: Tensor, power: int) -> Tensor:
+        if is_zero(self.axis):
+            return v
+        along = dot(self.axis, v) / (dot(self.axis, self.axis) + TINY)
+        return v + self.axis * (along * (self.stretch**power - 1))
+
+    @property
+    def width(self) -> Any:
+        """The geometric mean of the variances."""
+        return (1 - self.narrowing) * self.stretch**2
 
 
 class _Isotropic(Guide):
-    """ξ ~ N(mean/√h, (1 − narrowing)·I). A Brownian bridge has narrowing = h / (time to go)."""
+    """ξ ~ N(mean/√h, (1 − narrowing)·I), but for a stretch along one axis.
+
+    A Brownian bridge has narrowing = h / (time to go).
+    """
 
     tables: ClassVar[tuple[str, ...]] = ("nodes", "narrowing")
 
@@ -66,14 +82,14 @@ class _Isotropic(Guide):
         return _repelled(step, aim) if any(step.attainable) else aim
 
     def propose(self, step: GuidedStep, draws: Tensor) -> tuple[Tensor, Any, Any]:
-        (mean, narrowing), draws = self.aim(step), step.geometry.orthonormal_tangent(step.x, draws)
-        noise = mean * (1 / sqrt(step.variance)) + draws * sqrt(1 - narrowing)
-        return noise, dot(draws, draws), 1 - narrowing
+        aim, draws = self.aim(step), step.geometry.orthonormal_tangent(step.x, draws)
+        spread = aim.stretched(draws, step.geometry.dim) * sqrt(1 - aim.narrowing)
+        return aim.mean * (1 / sqrt(step.variance)) + spread, dot(draws, draws), aim.width
 
     def score(self, step: GuidedStep, noise: Tensor) -> tuple[Any, Any]:
-        mean, narrowing = self.aim(step)
-        miss = noise - mean * (1 / sqrt(step.variance))
-        return dot(miss, miss) / (1 - narrowing), 1 - narrowing
+        aim = self.aim(step)
+        miss = aim.stretched(noise - aim.mean * (1 / sqrt(step.variance)), -step.geometry.dim)
+        return dot(miss, miss) / (1 - aim.narrowing), aim.width
 
 
 class ActionGuide(_Isotropic):
@@ -116,7 +132,8 @@ class ArcGuide(_Isotropic):
         parts = approximate_log_by_factor(process, x, step.inputs("nodes", len(x)))
         w = np.concatenate([w for _, _, w, _ in parts])
         ricci = process.elliptic.curvature.orthonormal_ricci(x, w)
-        to_go, feedback = step.variance * (1 - narrowing) / (narrowing + 1e-30), 0.0
+        to_go, dim = step.variance * (1 - narrowing) / (narrowing + 1e-30), step.geometry.dim
+        feedback = along = 0.0
         for geometry, c, _, angle in parts:
             half_turns = minimum(angle * (2 / math.pi), 0.999) + 1e-3
             most = 0.5 if is_zero(angle) else minimum(half_turns**2, 0.9999)
@@ -124,8 +141,17 @@ class ArcGuide(_Isotropic):
             if not is_zero(angle):
                 factor *= _preference(dot(w[c], w[c]), half_turns, to_go)
             w[c] = w[c] * factor
-            feedback += factor * firmness * (geometry.dim / step.geometry.dim)
-        return Aim(w * narrowing, _bounded(narrowing * feedback, narrowing))
+            feedback += factor * firmness * (geometry.dim / dim)
+            along += factor * (geometry.dim / dim)
+        if dim == 1 or is_zero(ricci):
+            return Aim(w * narrowing, _bounded(narrowing * feedback, narrowing))
+        # Focusing acts only across the way. A feedback H adds H/τ to the step's precision 1/h.
+        lengthwise, across = (
+            _bounded(narrowing * H / maximum(1 - narrowing * (1 - H), 0.3), narrowing)
+            for H in (along, (dim * feedback - along) / (dim - 1))
+        )
+        stretch = 1 + (across - lengthwise) / (dim * (2 - across - lengthwise))
+        return Aim(w * narrowing, across, w, stretch)
 
 
 class DriftlessArcGuide(ArcGuide):
@@ -235,7 +261,7 @@ def _repelled(step: GuidedStep, aim: Aim) -> Aim:
 
     That is exact at a flat boundary, by the method of images. d is the distance to it.
     """
-    geometry, x, variance, (mean, narrowing) = step.geometry, step.x, step.variance, aim
+    geometry, x, variance, (mean, narrowing, *_) = step.geometry, step.x, step.variance, aim
     y, defining = step.inputs("y", len(x)), step.process.boundary.defining_functions
     h, time, _ = step.inputs("clock", 3)
     to_go = variance * (1 - time) / h
@@ -255,4 +281,4 @@ def _repelled(step: GuidedStep, aim: Aim) -> Aim:
             narrowing += (
                 (1 - narrowing) * felt**2 * variance * steepness / (4 * geometry.dim * room)
             )
-    return Aim(mean, narrowing)
+    return aim._replace(mean=mean, narrowing=narrowing)
