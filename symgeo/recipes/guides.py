@@ -19,11 +19,13 @@ from symgeo.geometry.nearby import TINY, with_length
 from symgeo.geometry.riemannian import Geometry
 from symgeo.program.functions import absolute, exp, less, maximum, minimum, sqrt, where
 from symgeo.program.graph import Tensor, identity, is_zero, tensor
-from symgeo.program.linalg import LDL, dot
+from symgeo.program.linalg import LDL, dot, symmetric
 from symgeo.program.program import Inputs
 from symgeo.recipes.geodesics import approximate_log, approximate_log_by_factor
 
 Attainable = tuple[float, ...]
+# Past this dimension, to factorise a step's covariance costs more than the rest of the step.
+_MOST_SHAPED = 10
 
 
 class GuidedStep:
@@ -47,26 +49,31 @@ class Guide(abc.ABC):
         raise NotImplementedError
 
 
+class _Stretch(NamedTuple):
+    """Deviations that are `factor`^dim times as long along the axis as across it, in one volume."""
+
+    axis: Tensor
+    factor: Any
+    dim: int
+
+    def unwhiten(self, v: Tensor, sign: int = 1) -> Tensor:
+        along = dot(self.axis, v) / (dot(self.axis, self.axis) + TINY)
+        return (
+            v + self.axis * (along * (self.factor ** (sign * self.dim) - 1))
+        ) * self.factor**-sign
+
+    def whiten(self, v: Tensor) -> Tensor:
+        return self.unwhiten(v, -1)
+
+
 class Aim(NamedTuple):
     mean: Tensor  # of the step, in an orthonormal frame: the guiding drift times the step
     narrowing: Any  # one less the ratio of the step's variance to the process's own
-    axis: Any = 0.0  # a direction in which the deviation is `stretch`^dim times that in the others
-    stretch: Any = 1.0
-
-    def stretched(self, v: Tensor, power: int) -> Tensor:
-        if is_zero(self.axis):
-            return v
-        along = dot(self.axis, v) / (dot(self.axis, self.axis) + TINY)
-        return v + self.axis * (along * (self.stretch**power - 1))
-
-    @property
-    def width(self) -> Any:
-        """The geometric mean of the variances."""
-        return (1 - self.narrowing) * self.stretch**2
+    shape: _Stretch | LDL | None = None  # of the precision, with a unit determinant
 
 
 class _Isotropic(Guide):
-    """ξ ~ N(mean/√h, (1 − narrowing)·I), but for a stretch along one axis.
+    """ξ ~ N(mean/√h, (1 − narrowing)·I), unless the aim gives it another shape.
 
     A Brownian bridge has narrowing = h / (time to go).
     """
@@ -82,14 +89,16 @@ class _Isotropic(Guide):
         return _repelled(step, aim) if any(step.attainable) else aim
 
     def propose(self, step: GuidedStep, draws: Tensor) -> tuple[Tensor, Any, Any]:
-        aim, draws = self.aim(step), step.geometry.orthonormal_tangent(step.x, draws)
-        spread = aim.stretched(draws, step.geometry.dim) * sqrt(1 - aim.narrowing)
-        return aim.mean * (1 / sqrt(step.variance)) + spread, dot(draws, draws), aim.width
+        mean, narrowing, shape = self.aim(step)
+        draws = step.geometry.orthonormal_tangent(step.x, draws)
+        spread = (shape.unwhiten(draws) if shape else draws) * sqrt(1 - narrowing)
+        return mean * (1 / sqrt(step.variance)) + spread, dot(draws, draws), 1 - narrowing
 
     def score(self, step: GuidedStep, noise: Tensor) -> tuple[Any, Any]:
-        aim = self.aim(step)
-        miss = aim.stretched(noise - aim.mean * (1 / sqrt(step.variance)), -step.geometry.dim)
-        return dot(miss, miss) / (1 - aim.narrowing), aim.width
+        mean, narrowing, shape = self.aim(step)
+        miss = noise - mean * (1 / sqrt(step.variance))
+        miss = shape.whiten(miss) if shape else miss
+        return dot(miss, miss) / (1 - narrowing), 1 - narrowing
 
 
 class ActionGuide(_Isotropic):
@@ -117,7 +126,9 @@ class ActionGuide(_Isotropic):
         whole, to_go = w * (1 / memory), step.variance * (1 - memory) / memory
         ricci = view.curvature.orthonormal_ricci(x, whole)
         factor = _focusing(whole, ricci, geometry.dim, to_go, 0.5)[0]
-        return Aim(w * factor, _bounded(narrowing * factor, narrowing))
+        shaped = 1 < k == geometry.dim <= _MOST_SHAPED
+        shape = _shape_of(inputs("gain", k, k), narrowing) if shaped else None
+        return Aim(w * factor, _bounded(narrowing * factor, narrowing), shape)
 
 
 class ArcGuide(_Isotropic):
@@ -151,7 +162,7 @@ class ArcGuide(_Isotropic):
             for H in (along, (dim * feedback - along) / (dim - 1))
         )
         stretch = 1 + (across - lengthwise) / (dim * (2 - across - lengthwise))
-        return Aim(w * narrowing, across, w, stretch)
+        return Aim(w * narrowing, 1 - (1 - across) * stretch**2, _Stretch(w, stretch, dim))
 
 
 class DriftlessArcGuide(ArcGuide):
@@ -205,6 +216,15 @@ class AuxiliaryGuide(Guide):
 
 GUIDES = (ActionGuide(), ArcGuide(), DriftlessArcGuide(), ChordGuide(), AuxiliaryGuide())
 ACTION, ARC, DRIFTLESS_ARC, CHORD, AUXILIARY = range(len(GUIDES))
+
+
+def _shape_of(gain: Tensor, narrowing: Any) -> LDL:
+    """That of the covariance I + gain, to first order, and bounded so that it stays positive."""
+    unit = identity(len(gain))
+    uneven = (symmetric(gain) - unit * (np.trace(gain) / len(gain))) * (1 / (1 - narrowing))
+    shape = LDL(unit - uneven * (1 / sqrt(1 + 2 * dot(uneven, uneven))))
+    shape.pivots[-1] = 1 / math.prod(shape.pivots[:-1])
+    return shape
 
 
 def _unfolded(geometry: Geometry, z: Tensor, x: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
@@ -261,7 +281,7 @@ def _repelled(step: GuidedStep, aim: Aim) -> Aim:
 
     That is exact at a flat boundary, by the method of images. d is the distance to it.
     """
-    geometry, x, variance, (mean, narrowing, *_) = step.geometry, step.x, step.variance, aim
+    geometry, x, variance, (mean, narrowing, _) = step.geometry, step.x, step.variance, aim
     y, defining = step.inputs("y", len(x)), step.process.boundary.defining_functions
     h, time, _ = step.inputs("clock", 3)
     to_go = variance * (1 - time) / h
