@@ -38,7 +38,8 @@ def test_a_small_cometric_has_formulas():
 def test_the_metric_of_two_landmarks_is_the_same_far_from_the_origin():
     M, pair = sg.Landmarks(2, width=1), np.array([[0.1, 0.3], [1.1, 0.3]])
     K = np.kron([[1, np.exp(-0.5)], [np.exp(-0.5), 1]], np.eye(2))
-    assert_allclose(M.metric(pair + 1e7), np.linalg.inv(K), atol=1e-7)
+    for offset in (1e6, 1e7, 1e8):  # the last rounds the coordinates by 1e-8
+        assert_allclose(M.metric(pair + offset), np.linalg.inv(K), atol=1e-7)
 
 
 def test_an_inverse_is_a_cometric_and_a_users_kernel_needs_few_programs():

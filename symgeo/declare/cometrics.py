@@ -121,7 +121,7 @@ def by_cofactors(rows: Any) -> Any:
             )
         # SymPy's determinant would expand (a − b)², which loses digits and ruins bounds.
         names = {entry: sp.Dummy() for entry in matrix[block, block] if not entry.is_number}
-        part = matrix[block, block].applyfunc(lambda entry: names.get(entry, entry))  # noqa: B023
+        part = matrix[block, block].xreplace(names)
         entries = {name: entry for entry, name in names.items()}
         determinant = part.det(method="laplace").xreplace(entries)
         if determinant == 0:

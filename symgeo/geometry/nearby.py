@@ -199,9 +199,10 @@ class Nearby:
         return with_length(w - self.spin(middle, chord, w) * 0.5, straight * shortened**2)
 
     def straightened(self, x: Tensor, chord: Tensor) -> Tensor:
-        """A group's logarithm c, turned into Log: c + Γ(c)/2 + Γ(c, Γ(c))/6.
+        """A `heading` c, turned by the metric into a guess at Log: c + Γ(c)/2 + Γ(c, Γ(c))/6.
 
-        That is exact to third order in an invariant metric. The terms fade as c bends by over 2.
+        That is exact to second order, and to third in a group's invariant metric. The terms fade
+        as c bends by more than two radians, where the series is no guide.
         """
         geometry = self.geometry
         contraction = geometry.ambient_contraction(x, chord)

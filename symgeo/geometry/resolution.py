@@ -359,12 +359,11 @@ class Resolution:
         forms, axes = _Forms(self._variables, self._all), identity(len(self._x))
         slopes, still = dict(zip((c.node for c in self._x), axes, strict=True)), zeros(len(axes))
         for node in (node for node in forms.degrees if node.op in ("add", "multiply")):
-            moving = [arg for arg in node.args if forms.degree(arg) != Counter()]
+            moving = [a for a in node.args if isinstance(a, Term) and a.node in forms.degrees]
             if all(arg.node in slopes for arg in moving) and (node.op == "add" or len(moving) == 1):
-                factor = (
-                    math.prod(a for a in node.args if a is not moving[0]) if node.op != "add" else 1
-                )
-                slopes[node] = sum((slopes[a.node] * a.scale for a in moving), still) * factor
+                factors = [a for a in node.args if a is not moving[0] and node.op == "multiply"]
+                own = sum((slopes[a.node] * a.scale for a in moving), still)
+                slopes[node] = own * math.prod(factors)
         return [
             (Term(1.0, node), own)
             for node, own in slopes.items()

@@ -138,6 +138,7 @@ def _landed(
     process: Brownian, x: Array, y: Array, t: float, paths: int, rng: np.random.Generator
 ) -> Walked:
     geometry = process.geometry
+    assert isinstance(geometry, Cometric)
     steps = min(steps_for(process, x, np.array([t])), _MOST_LANDED_STEPS)
     states, lost = np.full((paths, steps + 1, geometry.dim), np.nan), np.arange(paths)
     for _ in range(_TRIES):
