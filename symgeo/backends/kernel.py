@@ -53,13 +53,18 @@ def _normal_filler() -> Any:
     return uninterrupted(numba_backend.normal_filler)
 
 
+def is_compiling(backend: str) -> bool:
+    """Whether the compiler is at hand, so that a small routine will soon be machine code."""
+    return backend != "numpy" and Executable.numba_started
+
+
 def standard_normal(rng: np.random.Generator, shape: tuple[int, ...], backend: str) -> Array:
     """Normal draws. Every backend gives the same ones."""
     size = math.prod(shape)
     if size < _MANY_DRAWS:
         return rng.standard_normal(shape)
     out = np.empty((2, (size + 1) // 2))
-    if backend != "numpy" and Executable.numba_started:
+    if is_compiling(backend):
         _normal_filler()(rng, *out)
     else:
         rng.standard_exponential(out=out[0])

@@ -343,8 +343,9 @@ class Resolution:
 
     def _radius(self, slopes: Tensor, h: Any) -> Any:
         """The reach of the noise in a linear function of the coordinates."""
-        rates, bending = apply(self._motion[0], slopes), self._motion[1]
-        bent = dot(bending, tensor([absolute(slope) for slope in slopes]))
+        (rates, bending, _), used = self._motion, np.flatnonzero(slopes)
+        rates = apply(rates[:, used], slopes[used])
+        bent = dot(bending[used], tensor([absolute(slope) for slope in slopes[used]]))
         return sqrt(dot(rates, rates)) * (REACH * sqrt(h)) + bent * h
 
     def _radii(self, h: Any) -> Tensor:
@@ -471,9 +472,9 @@ class Resolution:
                 # Where no noise acts, a hundredth of the drift's own move stands in for it.
                 noise = sqrt(dot(process.fields(x)[:, i], process.fields(x)[:, i]) / h)
                 yield width / (noise + 0.01 * absolute(value) + 1e-300)
-        for i, value in enumerate(self._formulas["force"]):
+        for value, axis in zip(self._formulas["force"], identity(len(x)), strict=False):
             if width := hidden(value).width:
-                yield width * self._radii(h)[i] / (REACH * self._mean_variance)
+                yield width * self._radius(axis, h) / (REACH * self._mean_variance)
 
     def _relative_width(self, name: str, values: Tensor, hidden: _Hidden) -> Any:
         """The hidden widths of values that are laid out like a formula, against that formula."""

@@ -8,7 +8,6 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from symgeo.backends.executable import Executable
 from symgeo.backends.job import Array
 from symgeo.backends.kernel import Kernel, check_backend, has_numba, standard_normal
 from symgeo.backends.parallel import Workers, check_workers, run_blocks
@@ -64,11 +63,6 @@ class Core:
 
     def normal(self, rng: np.random.Generator, *shape: int) -> Array:
         return standard_normal(rng, shape, self.backend)
-
-    @property
-    def is_compiling(self) -> bool:
-        """Whether the compiler is at hand, so that a small kernel will soon be machine code."""
-        return self.backend != "numpy" and Executable.numba_started
 
     @property
     def leaves_cores_idle(self) -> bool:

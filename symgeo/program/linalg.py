@@ -112,12 +112,11 @@ def eigensystem(matrix: Tensor) -> tuple[Tensor, Tensor]:
         tangent = off / (absolute(gap) + sqrt(gap * gap + off * off + 1e-300))
         tangent = where(less(gap, 0.0), -tangent, tangent)
         cosine = reciprocal(sqrt(1 + tangent * tangent))
-        corners, sine = (a[p, p] - tangent * off, a[q, q] + tangent * off, 0.0), tangent * cosine
+        corners, sine = (a[p, p] - tangent * off, a[q, q] + tangent * off), tangent * cosine
         for m in (a, vectors):
             m[:, p], m[:, q] = m[:, p] * cosine - m[:, q] * sine, m[:, p] * sine + m[:, q] * cosine
-        a[p, p], a[q, q], a[q, p] = corners
         a[p], a[q] = a[:, p].copy(), a[:, q].copy()
-        a[p, q] = a[q, p] = 0.0
+        a[p, p], a[q, q], a[p, q], a[q, p] = *corners, 0.0, 0.0
     return np.diagonal(a), vectors
 
 

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symgeo.backends.job import Array
-from symgeo.backends.kernel import Indexed
+from symgeo.backends.kernel import Indexed, is_compiling
 from symgeo.engines.geodesy.lifts import Lifts, clock
 from symgeo.engines.small_matrices import raised_eigenvalues, solve_positive
 from symgeo.kernels.kernels import Kernels
@@ -167,15 +167,15 @@ def _sweep(
 ) -> _Sweep:
     """The `slope` and `curvature` of the action still to come, and the Newton step's `shifts`."""
     k, steps, count = kernels.components, paths.steps, len(paths)
-    variance, last = kernels.diffusivity * paths.t, slice(-2, None, -1)
+    variance, back = kernels.diffusivity * paths.t, slice(-2, None, -1)
     gradient, hessian = (np.moveaxis(part, 2, 0) for part in (terms.gradient, terms.hessian))
     model = np.concatenate([gradient[-1, :k], hessian[-1, :k, :k]], axis=1)
-    given = {"gradient": gradient[last], "hessian": hessian[last], "damping": damping[None]}
+    given = {"gradient": gradient[back], "hessian": hessian[back], "damping": damping[None]}
     if damping.any():
         sizes = np.abs(hessian).sum(axis=2).max(axis=1)
         given["damping"] = damping * (sizes[1:] + sizes[:-1])[::-1]
     if floors.step is not None:
-        given["least_step"] = floors.step / (np.diff(paths.grid, axis=0)[last] * variance)
+        given["least_step"] = floors.step / (np.diff(paths.grid, axis=0)[back] * variance)
     if floors.model is not None:
         given["least_model"] = floors.model / variance[None]
         raised_eigenvalues(model[:, 1:], given["least_model"][0])
@@ -191,7 +191,7 @@ def _steps_back(kernels: Kernels, model: Array, given: dict[str, Array]) -> list
     """Each step's outputs. Inputs have a first axis for the steps, or one entry for them all."""
     (k, _, count), steps = model.shape, len(given["hessian"])
     shapes = {"model": (k, k + 1), "rule": (k, k + 1), "pivots": (k,), "gain": ()}
-    if k <= _MOST_UNROLLED and kernels.is_compiling:
+    if k <= _MOST_UNROLLED and is_compiling(kernels.backend):
         kernel = kernels.declared("riccati_step", k, *(name for name in given if "least" in name))
         run = kernel.scan(steps, record=tuple(shapes), repeats=4, model=model, **given)
         return [getattr(run.history, name) for name in shapes]
