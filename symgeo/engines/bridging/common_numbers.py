@@ -187,9 +187,7 @@ class BridgeBatch:
                     guides if stay else _reaimed(kernels.perturbed(row), guides)
                     for row, stay in zip(rows, same, strict=True)
                 ]
-            shifts = np.repeat(np.arange(len(chosen)) * (guides.lift.max() + 1), len(guides))
-            joined = Guides.join(copies)
-            joined = replace(joined, lift=joined.lift + shifts)
+            joined = _side_by_side(copies)
             if y is not None:
                 ends = np.broadcast_to(y, (len(y), len(chosen), len(guides))).reshape(len(y), -1)
                 ends = kernels.quotient.nearest_images(ends, joined.y)
@@ -199,6 +197,13 @@ class BridgeBatch:
                 joined = replace(joined, grid=_keeping_switches(kernels, joined, factors))
             weighers.append(Weigher(joined))
         return weighers
+
+
+def _side_by_side(parts: Sequence[Guides]) -> Guides:
+    """Joined, with their lifts numbered apart, so that no mixture spans two parts."""
+    ends = np.cumsum([0, *(part.lift.max() + 1 for part in parts)])
+    joined = Guides.join(parts)
+    return replace(joined, lift=joined.lift + np.repeat(ends[:-1], [len(part) for part in parts]))
 
 
 def _keeping_switches(kernels: Kernels, guides: Guides, stretch: Array) -> Array:
@@ -231,8 +236,8 @@ def batches_of(
     by_steps = sorted(plans, key=lambda plan: plan.fine.steps)
     for steps, group in itertools.groupby(by_steps, key=lambda plan: plan.fine.steps):
         fines, coarses, paths, orders = zip(*group, strict=True)
-        fine = Guides.join(fines)
-        grids = [fine, Guides.join(coarses)] if extrapolate and steps > 1 else [fine]
+        fine = _side_by_side(fines)
+        grids = [fine, _side_by_side(coarses)] if extrapolate and steps > 1 else [fine]
         position = local_pairs(fine)[1]
         by_pair = np.argsort(np.concatenate([local_pairs(part)[0] for part in fines]))
         counts, mix = np.ones(len(fine), dtype=int), np.ones(len(fine))

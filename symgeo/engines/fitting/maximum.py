@@ -80,10 +80,9 @@ def by_bridges(
 
     A few bridges lead close to the maximum, and give the Hessian. Only one score needs many.
     """
-    n, size = len(pairs), float(FIRST_SAMPLE)
+    n, likelihood = len(pairs), transitions_at(free, optimum.theta, pairs, FIRST_SAMPLE, rng)
     for remaining in reversed(range(_ROUNDS)):
-        start = optimum.theta
-        likelihood = transitions_at(free, start, pairs, size, rng)
+        start, size = optimum.theta, likelihood.sample_size
         objective = Total(differenced(likelihood, free, optimum), *more)
         before = objective.value(start)
         # A grid or a basis has no noise to stop short for.
@@ -99,10 +98,13 @@ def by_bridges(
         far = move @ optimum.information @ move > LONG_MOVE * n
         # A likelihood that only levels off, as rates grow, is not followed for ever.
         if remaining and (far or (not optimum.converged and optimum.value > before + 0.1)):
+            likelihood = transitions_at(free, optimum.theta, pairs, size, rng)
             continue
-        score, sums = pooled_score(likelihood, free, optimum, more)
-        size = larger_sample(size, sums)
-        if not size:
+        score, sums = pooled_score(likelihood, free, optimum, more, NUMERICAL_ERROR)
+        if likelihood.sample_size == size:
+            break
+        objective = Total(differenced(likelihood, free, optimum), *more)
+        if likelihood.bridges.is_random:
             break
     if not np.isfinite(score).all():
         return Maximum(optimum._replace(converged=False), 0.0)
@@ -126,7 +128,7 @@ def by_bridges(
         last = ascend(pooled, free, last.theta, np.sqrt(max(0.2 * np.sqrt(n), 1)), 1, noise=np.inf)
     if not np.isfinite([objective.value(last.theta), last.information.sum()]).all():
         return Maximum(optimum._replace(converged=False), error)
-    return Maximum(last._replace(value=optimum.value), error)
+    return Maximum(last._replace(value=objective.value(last.theta)), error)
 
 
 @dataclass
@@ -180,12 +182,6 @@ def transitions_at(
     return Transitions(free.at(theta), pairs, size, design_of(free, pairs), rng)
 
 
-def larger_sample(size: float, sums: Sums) -> float:
-    """How many pairs to sample instead, or zero if there were enough."""
-    excess = sums.from_pairs.max() / NUMERICAL_ERROR**2
-    return size * max(1.5 * excess, 2) if excess > 1 else 0.0
-
-
 def differenced(likelihood: Transitions, free: Free, optimum: LocalMaximum) -> Differenced:
     def terms(theta: Array) -> Array:
         return likelihood.terms(free.params(theta))
@@ -194,37 +190,45 @@ def differenced(likelihood: Transitions, free: Free, optimum: LocalMaximum) -> D
 
 
 def pooled_score(
-    likelihood: Transitions, free: Free, optimum: LocalMaximum, more: list[Objective]
+    likelihood: Transitions,
+    free: Free,
+    optimum: LocalMaximum,
+    more: list[Objective],
+    sampling_error: float = np.inf,
 ) -> tuple[Array, Sums]:
-    """The score, and the variances that it adds to the estimates, as fractions of their own."""
+    """The score, and the variances that it adds to the estimates, as fractions of their own.
+
+    The sample of pairs grows until it adds at most `sampling_error`, in standard errors.
+    """
     scales, p = unit_scales(optimum.information), len(free)
     steps = difference_steps(free, optimum.theta, 1e-3 * scales)
     variants = np.array([free.params(optimum.theta + v) for v in (np.zeros(p), *np.diag(steps))])
     slopes = np.column_stack([-np.ones(p), np.eye(p)]) / steps[:, None]
     inverse = np.linalg.inv(optimum.information * np.outer(scales, scales) + 1e-10 * np.eye(p))
     influence = inverse * scales / np.sqrt(np.abs(np.diag(inverse)))[:, None]
-    contrasts, bridges = influence @ slopes, likelihood.bridges
 
-    def pilot(coupling: Coupling, sets: int) -> Sums:
-        bridges.coupling = coupling
-        return likelihood.total(variants, contrasts, np.inf, 1.0, sets)
+    def total(
+        coupling: Coupling, sets: float, error: float = np.inf, sampling: float = np.inf
+    ) -> Sums:
+        likelihood.bridges.coupling = coupling
+        return likelihood.total(variants, influence @ slopes, error, 1.0, sets, sampling)
 
-    sums = pilot(Coupling.AIMED, 3)
+    sums = total(Coupling.AIMED, 3, sampling=sampling_error)
     if not sums.from_noise.max() < NUMERICAL_ERROR**2:
         # Arcs aim by the drift run backwards, which near an unstable point is too sensitive, and
         # near a cut locus they tear paths apart. A pilot run misses most of that heavy tail.
-        follows = can_follow(bridges.kernels, in_parameters=True)
+        follows = can_follow(likelihood.bridges.kernels, in_parameters=True)
         other, sets = (Coupling.FOLLOWED, 3) if follows else (Coupling.FIXED, 8)
-        aimed = sums if follows else pilot(Coupling.AIMED, sets)
-        chosen = pilot(other, sets)
+        aimed = sums if follows else total(Coupling.AIMED, sets)
+        coupling, chosen = other, total(other, sets)
         is_cheap = follows and chosen.from_noise.max() * sets < _FEW_SETS * NUMERICAL_ERROR**2
         if not chosen.from_noise.max() < aimed.from_noise.max() * (1.5 if is_cheap else 1):
-            bridges.coupling, chosen = Coupling.AIMED, aimed
+            coupling, chosen = Coupling.AIMED, aimed
         least = chosen.set_variance.max() / (2 * NUMERICAL_ERROR**2)
-        sums = likelihood.total(variants, contrasts, NUMERICAL_ERROR, 1.0, least)
+        sums = total(coupling, least, NUMERICAL_ERROR, sampling_error)
         if follows:
             # Second differences suffer more from that tail. Single values have no path to follow.
-            bridges.coupling = other
+            likelihood.bridges.coupling = other
             sums = sums._replace(set_variance=np.maximum(sums.set_variance, aimed.set_variance))
     score = np.linalg.solve(influence, sums.value)
     return score + sum(part.slope(optimum.theta)[0] for part in more), sums

@@ -267,13 +267,13 @@ class _Bridged:
     def _build(self, pilot: Array) -> None:
         self._pilot = pilot
         free, pairs, rng = self._belief.free, self._pairs, self._rng
-        theta, size = self._belief.constrained(pilot), float(FIRST_SAMPLE)
+        theta = self._belief.constrained(pilot)
         whitening = np.linalg.inv(_root(theta))
         self.optimum = LocalMaximum(np.median(theta, axis=1), 0.0, whitening.T @ whitening, True)
-        while size:
-            self._terms = maximum.transitions_at(free, self.optimum.theta, pairs, size, rng)
-            score, sums = maximum.pooled_score(self._terms, free, self.optimum, [])
-            size = maximum.larger_sample(size, sums)
+        self._terms = maximum.transitions_at(free, self.optimum.theta, pairs, FIRST_SAMPLE, rng)
+        score, sums = maximum.pooled_score(
+            self._terms, free, self.optimum, [], maximum.NUMERICAL_ERROR
+        )
         self._terms.freeze(sums.set_variance.max() / maximum.SET_VARIANCE)
         self._frozen: Differenced = maximum.differenced(self._terms, free, self.optimum)
         self._tilt = score - self._frozen.slope(self.optimum.theta)[0]

@@ -82,16 +82,16 @@ def unwrapped(kernels: Kernels, pairs: Pairs) -> Pairs:
     return Pairs(pairs.x, y, pairs.t, pairs.start)
 
 
-class Sample(NamedTuple):
-    """The pairs to bridge, each with the chance that it had of being drawn."""
+class Sampling(NamedTuple):
+    """Poisson sampling of the pairs to bridge. A larger sample contains every smaller one."""
 
-    lanes: Array
-    chances: Array
+    proportions: Array  # of the sample, or inf for a pair that is always bridged
+    uniforms: Array
 
     @classmethod
-    def draw(
-        cls, kernels: Kernels, pairs: Pairs, size: float, steering: bool, rng: np.random.Generator
-    ) -> Sample:
+    def of(
+        cls, kernels: Kernels, pairs: Pairs, steering: bool, rng: np.random.Generator
+    ) -> Sampling:
         ambiguous = np.concatenate(pairs.map(kernels, is_ambiguous))
         certain, local_error = ambiguous | (ambiguous.mean() > 0.05), np.ones(len(pairs))
         if not steering:
@@ -101,10 +101,11 @@ class Sample(NamedTuple):
         proportions = np.where(certain, 0, local_error)
         even = 0.5 / max((~certain).sum(), 1)
         proportions = proportions / (2 * proportions.sum() + 1e-300) + even
-        chances = size * proportions
-        chances[certain | (chances > 0.4)] = 1
-        lanes = np.flatnonzero(rng.random(len(pairs)) < chances)
-        return cls(lanes, chances[lanes])
+        return cls(np.where(certain, np.inf, proportions), rng.random(len(pairs)))
+
+    def chances(self, size: float) -> Array:
+        """Each pair's chance of being in a sample of about this size."""
+        return np.where(size * self.proportions > 0.4, 1.0, size * self.proportions)
 
 
 class Sums(NamedTuple):
@@ -125,6 +126,7 @@ class Transitions:
     estimator of survey sampling (Quiroz, Kohn, Villani and Tran 2019).
 
     Attributes:
+        sample_size: About how many pairs are bridged, besides those that always are.
         unresolved: The error in that sum from the pairs on which the bridges' effort ran out.
     """
 
@@ -138,26 +140,13 @@ class Transitions:
     ) -> None:
         self._kernels = kernels = kernels.at(kernels.params)
         self.size, self._effort = len(pairs), _EFFORT * max(len(pairs) / 1000, 1)
-        steering = needs_steering(kernels, pairs)
-        pairs = pairs if steering else unwrapped(kernels, pairs)
-        self.lanes, self.chances = Sample.draw(kernels, pairs, size, steering, rng)
-        some = pairs[self.lanes]
-        design = design._replace(noise=design.noise * (1 + steering))
-        self.bridges = TransitionDensity(kernels, some, rng).freeze(design)
-        if np.isinf(self.bridges.error).any():
-            raise SymgeoError(
-                "no path of the process was found from the observation at time "
-                f"{some.start[self.bridges.error.argmax()]} to the next. Check those rows and "
-                "params, and that the domain connects them, or split the path there."
-            )
-        self.unresolved = float(np.maximum(self.bridges.error - 3 * _NOISE, 0) @ (1 / self.chances))
-        weights = np.ones(len(pairs))
-        weights[self.lanes] -= 1 / self.chances
-        self._stepped = np.flatnonzero(weights)
-        self._rest = pairs if len(self._stepped) == len(pairs) else pairs[self._stepped]
-        self.weights = np.concatenate([1 / self.chances, weights[self._stepped]])
-        self._laplace = Laplace(kernels, self._rest) if steering else None
-        self._subsample = probes = some.thinned(FIRST_SAMPLE)
+        self._steering = steering = needs_steering(kernels, pairs)
+        self._pairs = pairs = pairs if steering else unwrapped(kernels, pairs)
+        self._sampling, self._rng = Sampling.of(kernels, pairs, steering, rng), rng
+        self._design = design._replace(noise=design.noise * (1 + steering))
+        self.lanes = np.zeros(0, dtype=int)
+        self._bridge(size)
+        self._subsample = probes = self.bridges.pairs.thinned(FIRST_SAMPLE)
         # Over gaps that one step cannot follow, its error no longer grows with the parameters.
         for fraction in 0.5 ** np.arange(1, 12):
             if self._local_error(kernels.params, 0.75) < MOST_LOCAL_ERROR:
@@ -165,6 +154,31 @@ class Transitions:
             self._subsample = Pairs(probes.x, probes.x, probes.t * fraction, probes.start)
         # At a kink each local error jumps, so the median is held to a higher quantile than its own.
         self.most_local_error = 3 * self._local_error(kernels.params, 0.75) + 1
+
+    def _bridge(self, size: float) -> None:
+        """Grow the sample to this size. Guides are kept, but one grid or basis serves all pairs."""
+        kernels, pairs, chances = self._kernels, self._pairs, self._sampling.chances(size)
+        added = np.setdiff1d(np.flatnonzero(self._sampling.uniforms < chances), self.lanes, True)
+        keeps = self.lanes.size and self.bridges.is_random
+        self.sample_size, self.lanes = size, np.concatenate([self.lanes, added])
+        self.chances, density = (
+            chances[self.lanes],
+            TransitionDensity(kernels, pairs[self.lanes], self._rng),
+        )
+        self.bridges = density.freeze(self._design, self.bridges if keeps else None)
+        if np.isinf(self.bridges.error).any():
+            raise SymgeoError(
+                "no path of the process was found from the observation at time "
+                f"{density.pairs.start[density.error.argmax()]} to the next. Check those rows and "
+                "params, and that the domain connects them, or split the path there."
+            )
+        self.unresolved = float(np.maximum(density.error - 3 * _NOISE, 0) @ (1 / self.chances))
+        weights = np.ones(len(pairs))
+        weights[self.lanes] -= 1 / self.chances
+        self._stepped = np.flatnonzero(weights)
+        self._rest = pairs if len(self._stepped) == len(pairs) else pairs[self._stepped]
+        self.weights = np.concatenate([1 / self.chances, weights[self._stepped]])
+        self._laplace = Laplace(kernels, self._rest) if self._steering else None
         self.freeze(1)
 
     def _local_error(self, params: Array, level: float = 0.5) -> float:
@@ -198,30 +212,45 @@ class Transitions:
         return np.concatenate([bridged, self._by_one_step(params)])
 
     def total(
-        self, params: Array, matrix: Array, error: float, effort: float, least: float = 2
+        self,
+        params: Array,
+        matrix: Array,
+        error: float,
+        effort: float,
+        least: float = 2,
+        sampling_error: float = np.inf,
     ) -> Sums:
         """`matrix` times the log-likelihoods at nearby `params`, which are in rows.
 
         Noise is averaged down to `error`, over `least` sets or more, with the fraction `effort` of
-        the path-steps allowed.
+        the path-steps allowed. The sample grows until it adds at most `sampling_error`, and the
+        `terms` and their `weights` change with it.
         """
         stepped = matrix @ [self._by_one_step(row) for row in params]
         chances, sampled = self.chances, self.chances < 1
         seen = stepped[:, np.searchsorted(self._stepped, self.lanes[sampled])]
         most = max(effort * self._effort / (self.bridges.path_steps * len(params)), 2)
 
+        def sums(found: Contrasts) -> Sums:
+            errors = (found.value[:, sampled] - seen) ** 2 - found.variance[:, sampled]
+            return Sums(
+                stepped @ self.weights[len(chances) :] + found.value @ (1 / chances),
+                np.maximum(errors @ ((1 - chances) / chances**2)[sampled], 0),
+                found.variance @ chances**-2.0,
+                found.variance @ (found.sets / chances),
+            )
+
         def shortfall(found: Contrasts) -> float:
-            return float((found.variance @ chances**-2.0).max() / error**2)
+            """Paths are better spent on more pairs, if those are wanted anyway."""
+            _, from_pairs, from_noise, _ = sums(found)
+            return 0.0 if from_pairs.max() > sampling_error**2 else from_noise.max() / error**2
 
         variants, sets = Variants(params=params.T[..., None]), (max(least, self._sets), most)
-        found = self.bridges.contrasts(variants, matrix, shortfall, sets, 2 * error * chances)
-        errors = (found.value[:, sampled] - seen) ** 2 - found.variance[:, sampled]
-        return Sums(
-            stepped @ self.weights[len(chances) :] + found.value @ (1 / chances),
-            np.maximum(errors @ ((1 - chances) / chances**2)[sampled], 0),
-            found.variance @ chances**-2.0,
-            found.variance @ (found.sets / chances),
-        )
+        found = sums(self.bridges.contrasts(variants, matrix, shortfall, sets, 2 * error * chances))
+        if not (excess := found.from_pairs.max() / sampling_error**2) > 1:
+            return found
+        self._bridge(self.sample_size * max(1.5 * excess, 2))
+        return self.total(params, matrix, error, effort, least, sampling_error)
 
 
 @np.errstate(all="ignore")
@@ -229,14 +258,11 @@ def log_likelihood(
     kernels: Kernels, pairs: Pairs, seed: int, error: float = _LOG_LIKELIHOOD_ERROR
 ) -> tuple[float, float]:
     """The sum of the log transition densities, and its standard error."""
-    n, rng, size = len(pairs), np.random.default_rng(seed), 2.0 * FIRST_SAMPLE
-    goal = error**2 * max(n / 1000, 1)
+    n, rng = len(pairs), np.random.default_rng(seed)
+    goal = error * np.sqrt(max(n / 1000, 1))
     # Errors of one sign add up over the pairs, so each must be far smaller than the noise.
     bias = np.clip(0.3 / n, 0.01 / np.sqrt(n), 0.003)
-    while True:
-        terms = Transitions(kernels, pairs, size, design_for(bias, visits=1), rng)
-        found = terms.total(kernels.params[None], np.ones((1, 1)), np.sqrt(goal), 0.15)
-        if not found.from_pairs[0] > goal:
-            variance = found.from_pairs[0] + found.from_noise[0] + terms.unresolved**2
-            return float(found.value[0]), float(np.sqrt(variance))
-        size *= max(1.5 * found.from_pairs[0] / goal, 2)
+    terms = Transitions(kernels, pairs, 2 * FIRST_SAMPLE, design_for(bias, visits=1), rng)
+    found = terms.total(kernels.params[None], np.ones((1, 1)), goal, 0.15, sampling_error=goal)
+    variance = found.from_pairs[0] + found.from_noise[0] + terms.unresolved**2
+    return float(found.value[0]), float(np.sqrt(variance))

@@ -115,13 +115,14 @@ def _bridges(
         (kernels, design, stream, own[block], lanes[block])
         for block, stream in zip(blocks, streams(rng, len(blocks)), strict=True)
     ]
-    batches, errors = zip(*kernels.run(_design_block, tasks, "bridges"), strict=True)
-    return list(itertools.chain(*batches)), np.concatenate(errors)
+    plans, errors = zip(*kernels.run(_design_block, tasks, "bridges"), strict=True)
+    batches = batches_of(kernels, list(itertools.chain(*plans)), not design.unbiased)
+    return list(batches), np.concatenate(errors)
 
 
 def _design_block(
     kernels: Kernels, design: Design, rng: np.random.Generator, pairs: Pairs, lanes: Array
-) -> tuple[list[BridgeBatch], Array]:
+) -> tuple[list[Plan], Array]:
     if design.region:
         plans, error = [_untuned_arcs(kernels, design, pairs)], np.full(len(pairs), design.noise)
     else:
@@ -140,8 +141,7 @@ def _design_block(
     for i in range(len(plans)):
         while 1 < plans[i].fine.steps < (design.least_steps or (4 if design.bias > 0.004 else 8)):
             plans[i] = plans[i].halved(kernels)
-    plans = [plan.renumbered(lanes) for plan in plans]
-    return list(batches_of(kernels, plans, not design.unbiased)), error
+    return [plan.renumbered(lanes) for plan in plans], error
 
 
 def _short_for_bends(kernels: Kernels, plan: Plan, bias: float) -> list[Plan]:

@@ -91,10 +91,18 @@ class TransitionDensity:
         return Gradients(*(np.concatenate(each, axis=-1)[..., order] for each in fields))
 
     @np.errstate(all="ignore")
-    def freeze(self, design: Design) -> Self:
-        """Fix the guides, steps and numbers of paths. They serve for about a standard deviation."""
-        self._batches, self.order = [], np.ones(len(self.pairs))
-        for kernels, lanes in self._groups():
+    def freeze(self, design: Design, known: TransitionDensity | None = None) -> Self:
+        """Fix the guides, steps and numbers of paths. They serve for about a standard deviation.
+
+        The first pairs may be those of `known`, which is frozen already, and whose guides are kept.
+        """
+        self._batches, self.order, first = [], np.ones(len(self.pairs)), 0
+        if known:
+            self._batches, first = list(known._batches), len(known.pairs)
+            self.error[:first] = known.error
+        for kernels, group in self._groups():
+            if not (lanes := group[group >= first]).size:
+                continue
             if grid := grid_batch(kernels, self.pairs, lanes, design.region):
                 self._batches.append(grid)
                 self.error[grid.pairs], lanes = grid.error, np.setdiff1d(lanes, grid.pairs)
@@ -117,7 +125,8 @@ class TransitionDensity:
         self.is_gridded = all(isinstance(batch, GridBatch) for batch in self._batches)
         self.has_minimisers = any(batch.has_minimisers for batch in self._batches)
         self.path_steps = sum(batch.path_steps for batch in self._batches)
-        self.coupling = Coupling.AIMED if design.smooth else Coupling.FIXED
+        preferred = Coupling.AIMED if design.smooth else Coupling.FIXED
+        self.coupling: Coupling = known.coupling if known else preferred
         return self
 
     def draw(self, sets: int) -> list[Array]:
