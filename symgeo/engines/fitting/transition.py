@@ -130,6 +130,8 @@ class Transitions:
         unresolved: The error in that sum from the pairs on which the bridges' effort ran out.
     """
 
+    bridges: TransitionDensity
+
     def __init__(
         self,
         kernels: Kernels,

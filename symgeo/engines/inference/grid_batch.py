@@ -1,7 +1,8 @@
 """Pairs on a line whose densities come from a grid, where bridges would do badly.
 
-At a kink or a narrow barrier bridges need thousands of steps, and their derivatives are noisy. In
-one dimension a grid has no such trouble, so it takes every pair that it is measured to get right.
+At a kink or a narrow barrier bridges need thousands of steps, and their derivatives are noisy.
+So they are over gaps in which the drift relaxes. In one dimension a grid has no such trouble, so it
+takes every pair that it is measured to get right.
 """
 
 from __future__ import annotations
@@ -13,6 +14,8 @@ import numpy as np
 from symgeo.backends.job import Array
 from symgeo.engines.bridging.common_numbers import Runs
 from symgeo.engines.extrapolation import error_fraction
+from symgeo.engines.geodesy.curvature import bound_curvature
+from symgeo.engines.geodesy.lifts import Lifts
 from symgeo.engines.inference import line_grid
 from symgeo.engines.inference.line_grid import Span, Spectrum
 from symgeo.engines.pairs import Pairs, Variants
@@ -22,6 +25,8 @@ from symgeo.kernels.kernels import Kernels
 
 # The finer grid's error that a pair may have. Extrapolation removes most of it.
 _ERROR = 0.02
+# A bridge by minimisers costs some twenty by arcs, so this fraction of them doubles the work.
+_SEARCHED, _SAMPLED = 0.05, 128
 _REMEMBERED = 64  # values of the parameters, which a few stencils fill
 
 
@@ -99,6 +104,13 @@ def suits_a_grid(kernels: Kernels) -> bool:
     return line and is_steady_on_interval(kernels.model)
 
 
+def _needs_minimisers(kernels: Kernels, pairs: Pairs) -> bool:
+    """Whether the drift relaxes within enough of the gaps for bridges to cost more than a grid."""
+    each, y = np.arange(len(pairs)), kernels.quotient.unwrap(pairs.y, pairs.x)
+    bounds = bound_curvature(kernels, Lifts(each, each, pairs.x, y, pairs.t, pairs.start), cut=0)
+    return bool(np.mean(~bounds.simple) > _SEARCHED)
+
+
 def grid_batch(
     kernels: Kernels, pairs: Pairs, lanes: Array, region: tuple[float, float] | None
 ) -> GridBatch | None:
@@ -107,7 +119,7 @@ def grid_batch(
         return None
     x, y, t, _ = pairs[lanes].arrays
     hard, y = ~one_step_resolves(kernels, x, y, t, np.zeros(len(t))), kernels.quotient.unwrap(y, x)
-    hard |= kernels.model.reflects
+    hard |= kernels.model.reflects or _needs_minimisers(kernels, pairs[lanes].thinned(_SAMPLED))
     spreads, stretch = region or (1.0, 1.5)
     # All of the pairs, unless they lie too far apart for how short some of them are.
     for chosen in (np.ones(len(t), dtype=bool), hard) if hard.any() else ():
