@@ -28,7 +28,7 @@ def at_other_values(X, pairs, moved):
 def test_long_gaps_on_the_sphere_give_the_exact_maximum(uneven):
     case = CASES["sphere"]()
     times, points = case.path(1.0, 400, seed=2, uneven=uneven)
-    found = fit(case.process, times, points)
+    found = fit(case.process, times, points, backend="auto")
     assert_is_maximum(found, case.exact(times, points))
     assert uneven or found.numerical_error == 0
 

@@ -297,6 +297,8 @@ def _climb(
     else:
         if not direct:
             optimum = maximum.by_one_step(some, data.pairs, optimum.information, optimum.theta)
+        if not (steering or places.any()):
+            optimum = maximum.by_coarse_grids(some, data.pairs, optimum)
         more = _stationary_terms(some, data, stationary, optimum, rng)
         given = some.start + (free.start - theta)[kept]
         switches = bool(places.any())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +12,8 @@ import numpy as np
 from symgeo.backends.job import Array
 from symgeo.engines.bridging.common_numbers import Coupling
 from symgeo.engines.bridging.following import can_follow
+from symgeo.engines.control.choice import needs_steering
+from symgeo.engines.fitting.euler import Euler
 from symgeo.engines.fitting.objectives import Differenced, Observed, difference_steps
 from symgeo.engines.fitting.parameters import Free
 from symgeo.engines.fitting.transition import (
@@ -34,8 +38,10 @@ from symgeo.engines.inference.optimiser import (
     orthonormal_axes,
     unit_scales,
 )
+from symgeo.engines.inference.plane_batch import plane_batch
 from symgeo.engines.pairs import Pairs
 from symgeo.errors import SymgeoError
+from symgeo.kernels.kernels import Kernels
 
 # What sampling the pairs and the bridges' noise may each add to an estimate, in standard errors.
 NUMERICAL_ERROR = 0.05
@@ -46,12 +52,39 @@ _FEW_SETS = 64  # of followed paths, which are then cheaper than the risk of a h
 _ROUNDS = 10  # the most times that bridges are built
 # Guides are rebuilt after a move of this squared length, in standard errors of one observation.
 LONG_MOVE = 0.1
+# A surface's basis or grid is left at once after this one, which changes its noise by about 40%.
+_LONGEST_MOVE = 0.5
+COARSE_BIAS = 0.02  # in each pair, for grids that only lead near to the maximum
 
 
 class Maximum(NamedTuple):
     optimum: LocalMaximum
     error: float  # the numerical error of the estimates, in their standard errors
     exact: bool = False  # whether a grid or a basis took the place of every bridge
+
+
+class Reach(NamedTuple):
+    """Guides and grids serve while the law of the paths stays near that which they were built for.
+
+    Over long gaps the data say far less than whole paths would, so standard errors do not show it.
+    """
+
+    centre: Array
+    information: Array  # Euler's, in one pair. That in the drift is the whole path's, by Girsanov.
+
+    @classmethod
+    def of(cls, free: Free, pairs: Pairs, centre: Array) -> Reach:
+        """Degenerate noise has no Euler density, and its steering finds its own way."""
+        some, information = pairs.thinned(FIRST_SAMPLE), np.zeros((len(free), len(free)))
+        if not needs_steering(free.at(centre), some):
+            information = np.nan_to_num(Euler(free, some).slope(centre)[1], posinf=0, neginf=0)
+        return cls(centre, information / len(some))
+
+    def squared_distance(self, theta: Array) -> float:
+        return float((theta - self.centre) @ self.information @ (theta - self.centre))
+
+    def is_beyond(self, theta: Array) -> bool:
+        return self.squared_distance(theta) > _LONGEST_MOVE
 
 
 def by_one_step(free: Free, pairs: Pairs, guess: Array, theta: Array) -> LocalMaximum:
@@ -73,6 +106,44 @@ def by_one_step(free: Free, pairs: Pairs, guess: Array, theta: Array) -> LocalMa
     return optimum if finite else optimum._replace(information=guess)
 
 
+def _solved(solver: Callable[[Kernels], Array], free: Free, theta: Array) -> Array:
+    return solver(free.at(theta))
+
+
+def by_coarse_grids(free: Free, pairs: Pairs, optimum: LocalMaximum) -> LocalMaximum:
+    """Nearer to the maximum, on a sample of the pairs, if they lie in a plane that grids serve.
+
+    Fine grids would cost the most at a poor start, from which the data are far out in the tails.
+    """
+    some = pairs.thinned(FIRST_SAMPLE)
+    lanes, design = np.arange(len(some)), design_of(free, some)._replace(bias=COARSE_BIAS)
+    for _ in range(_ROUNDS):
+        start = optimum.theta
+        batch = plane_batch(
+            free.at(start), some, lanes, design.bias, design.goal.cut, design.visits
+        )
+        if not batch or len(batch.pairs) < 0.9 * len(some):
+            break
+        terms = functools.partial(_solved, batch.solver, free)
+        objective = Differenced(terms, free, optimum.information, len(pairs) / len(batch.pairs))
+        reach = Reach.of(free, some, start)
+        reached = ascend(
+            objective,
+            free,
+            start,
+            0.05 * np.sqrt(len(pairs)),
+            10,
+            secant=True,
+            stop=reach.is_beyond,
+        )
+        if not is_concave(reached.information):
+            break
+        optimum = reached
+        if not reach.is_beyond(reached.theta):
+            break
+    return optimum
+
+
 def by_bridges(
     free: Free, pairs: Pairs, optimum: LocalMaximum, more: list[Objective], rng: np.random.Generator
 ) -> Maximum:
@@ -85,9 +156,11 @@ def by_bridges(
         start, size = optimum.theta, likelihood.sample_size
         objective = Total(differenced(likelihood, free, optimum), *more)
         before = objective.value(start)
+        reach = Reach.of(free, pairs, start) if likelihood.bridges.has_solver else None
         # A grid or a basis has no noise to stop short for.
         effort = (min(0.03 * np.sqrt(n), 1), 6) if likelihood.bridges.is_random else (0.02, 30)
-        optimum = ascend(objective, free, start, *effort, secant=True)
+        stop = reach.is_beyond if reach else None
+        optimum = ascend(objective, free, start, *effort, secant=True, stop=stop)
         if not np.isfinite(optimum.information).all():
             values = free.values(start).tolist()
             raise SymgeoError(
@@ -96,6 +169,7 @@ def by_bridges(
             )
         move = optimum.theta - start
         far = move @ optimum.information @ move > LONG_MOVE * n
+        far |= bool(reach and reach.squared_distance(optimum.theta) > LONG_MOVE)
         # A likelihood that only levels off, as rates grow, is not followed for ever.
         if remaining and (far or (not optimum.converged and optimum.value > before + 0.1)):
             likelihood = transitions_at(free, optimum.theta, pairs, size, rng)
@@ -108,9 +182,6 @@ def by_bridges(
             break
     if not np.isfinite(score).all():
         return Maximum(optimum._replace(converged=False), 0.0)
-    # An error e in the sum that changes as the pairs' own terms do moves an estimate by e/√n.
-    error = float(np.sqrt((sums.from_pairs + sums.from_noise).max() + likelihood.unresolved**2 / n))
-
     pooled = _Pooled(likelihood, objective, free, optimum, more, (score, sums))
     if not likelihood.bridges.is_random:
         # At a kink secants find any curvature, but the scores' spread does not.
@@ -120,15 +191,18 @@ def by_bridges(
             optimum.converged
             or ascend(objective, free, optimum.theta, 0.02, 5).value < optimum.value + 0.01
         )
-        return Maximum(optimum._replace(information=information, converged=converged), error, True)
+        return Maximum(
+            optimum._replace(information=information, converged=converged), pooled.error, True
+        )
     # A Newton step's error is about its squared length over √n.
     allowed = (0.05 if sums.set_variance.max() > SET_VARIANCE else 0.01) * np.sqrt(n)
     last = ascend(pooled, free, optimum.theta, np.sqrt(allowed), 2, noise=np.inf)
-    if not last.converged:
+    # The first score was only as precise as a guess at the information asked for.
+    if not last.converged or (pooled.flattening > 1.5 and pooled.error > 2 * NUMERICAL_ERROR):
         last = ascend(pooled, free, last.theta, np.sqrt(max(0.2 * np.sqrt(n), 1)), 1, noise=np.inf)
     if not np.isfinite([objective.value(last.theta), last.information.sum()]).all():
-        return Maximum(optimum._replace(converged=False), error)
-    return Maximum(last._replace(value=objective.value(last.theta)), error)
+        return Maximum(optimum._replace(converged=False), pooled.error)
+    return Maximum(last._replace(value=objective.value(last.theta)), pooled.error)
 
 
 @dataclass
@@ -142,6 +216,15 @@ class _Pooled:
     more: list[Objective]
     scored: tuple[Array, Sums]  # at `near`
     observed_at: Array | None = None  # where the information of `near` is the Hessian, if it is
+    flattening: float = 1.0  # how much the standard errors have grown since the score was taken
+
+    @property
+    def error(self) -> float:
+        """What the last score adds to the estimates, in their standard errors."""
+        sums, likelihood = self.scored[1], self.likelihood
+        variance = (sums.from_pairs + sums.from_noise).max() * self.flattening**2
+        # An error e in the sum that changes as the pairs' own terms do moves an estimate by e/√n.
+        return float(np.sqrt(variance + likelihood.unresolved**2 / likelihood.size))
 
     def value(self, theta: Array) -> float:
         return self.frozen.value(theta)
@@ -156,6 +239,7 @@ class _Pooled:
         if not np.array_equal(theta, self.near.theta):
             self.near = self.near._replace(theta=theta)
             self.scored = pooled_score(self.likelihood, self.free, self.near, self.more)
+            self.flattening = 1.0
         score, guess = self.scored[0], self.near.information
         if np.isfinite(score).all():
             ahead = theta + newton_step(score, guess, self.free.room(theta))
@@ -165,8 +249,19 @@ class _Pooled:
                 information = self.observed(
                     ahead if np.isfinite(self.value(ahead)) else theta, guess
                 )
+                self.flattening = float(np.max(_errors(information) / _errors(guess)))
                 self.near, self.observed_at = self.near._replace(information=information), ahead
         return score, self.near.information
+
+
+def _inverse(information: Array) -> Array:
+    """In units of each parameter's conditional standard error."""
+    scales = unit_scales(information)
+    return np.linalg.inv(information * np.outer(scales, scales) + 1e-10 * np.eye(len(scales)))
+
+
+def _errors(information: Array) -> Array:
+    return unit_scales(information) * np.sqrt(np.abs(np.diag(_inverse(information))))
 
 
 def design_of(free: Free, pairs: Pairs) -> Design:
@@ -204,7 +299,7 @@ def pooled_score(
     steps = difference_steps(free, optimum.theta, 1e-3 * scales)
     variants = np.array([free.params(optimum.theta + v) for v in (np.zeros(p), *np.diag(steps))])
     slopes = np.column_stack([-np.ones(p), np.eye(p)]) / steps[:, None]
-    inverse = np.linalg.inv(optimum.information * np.outer(scales, scales) + 1e-10 * np.eye(p))
+    inverse = _inverse(optimum.information)
     influence = inverse * scales / np.sqrt(np.abs(np.diag(inverse)))[:, None]
 
     def total(

@@ -20,14 +20,12 @@ import scipy
 
 from symgeo.backends.job import Array
 from symgeo.backends.parallel import Workers, generator
-from symgeo.engines.fitting import maximum
 from symgeo.engines.fitting.estimate import read_data
 from symgeo.engines.fitting.modes import find_modes
-from symgeo.engines.fitting.objectives import Differenced
 from symgeo.engines.fitting.observations import with_covariates
+from symgeo.engines.fitting.patchwork import Patchwork, covariance_root
 from symgeo.engines.fitting.priors import Prior
 from symgeo.engines.fitting.transition import (
-    FIRST_SAMPLE,
     checked_densities,
     log_likelihood,
     unwrapped,
@@ -121,7 +119,7 @@ def parameter_posterior(
     runs = []
     for mode in modes:
         likelihood = _within(mode, modes)
-        sampler = _sampler(mode.prior, likelihood, _root(mode.pilot), random, proposal)
+        sampler = _sampler(mode.prior, likelihood, covariance_root(mode.pilot), random, proposal)
         own = mode.pilot[:, np.isfinite(likelihood(mode.pilot))] if modes[1:] else mode.pilot
         start = own[:, random.choice(own.shape[1], chains)]
         kept = sampler.sample(sampler.tune(_state(start), warmup)[0], draws).u
@@ -150,7 +148,9 @@ class _Mode(NamedTuple):
         own, periods = self.prior.constrained(self.pilot), self.prior.periods[:, None]
         away = theta - own.mean(axis=1, keepdims=True)
         away = np.where(periods < np.inf, away - periods * np.round(away / periods), away)
-        z = scipy.linalg.solve_triangular(_root(own), away, lower=True, check_finite=False)
+        z = scipy.linalg.solve_triangular(
+            covariance_root(own), away, lower=True, check_finite=False
+        )
         return (z**2).sum(axis=0)
 
 
@@ -195,7 +195,7 @@ def _proportions(
     masses, seed = np.zeros(len(modes)), int(rng.integers(2**63))
     for i, (mode, u) in enumerate(zip(modes, draws, strict=True) if modes[1:] else ()):
         u = np.hstack([u, mode.pilot])
-        middle, root = np.median(u, axis=1, keepdims=True), _root(u)
+        middle, root = np.median(u, axis=1, keepdims=True), covariance_root(u)
         law = scipy.stats.multivariate_t(np.zeros(len(u)), df=4)
         standardised = law.rvs(_WEIGHED, random_state=rng).reshape(_WEIGHED, -1)
         tried = middle + root @ standardised.T
@@ -210,11 +210,6 @@ def _proportions(
 
 def _state(u: Array) -> State:
     return State(np.zeros((0, u.shape[1])), u, [])
-
-
-def _root(pilot: Array) -> Array:
-    covariance = np.atleast_2d(np.cov(pilot))
-    return np.linalg.cholesky(covariance + np.diag(1e-9 * np.diag(covariance) + 1e-300))
 
 
 def _sampler(
@@ -250,52 +245,7 @@ def _first_pilot(prior: Prior, optimum: LocalMaximum, rng: np.random.Generator) 
 
     start, widths = prior.inside(optimum.theta, unit_scales(optimum.information))
     pilot = _pilot_draws(prior, quadratic, start[:, None], np.diag(widths), _PILOT_CHAINS, rng)
-    return _pilot_draws(prior, quadratic, pilot, _root(pilot), _PILOT_CHAINS, rng)
-
-
-class _Bridged:
-    """The bridge likelihood on common random numbers, less their error in the score at the mode."""
-
-    def __init__(self, prior: Prior, pairs: Pairs, pilot: Array, rng: np.random.Generator) -> None:
-        self._belief, self._pairs, self._rng = prior, pairs, rng
-        self._build(pilot)
-
-    def _log_posterior(self, pilot: Array) -> float:
-        middle = np.median(pilot, axis=1, keepdims=True)
-        return float((self(middle) + self._belief.log_density(middle))[0])
-
-    def _build(self, pilot: Array) -> None:
-        self._pilot = pilot
-        free, pairs, rng = self._belief.free, self._pairs, self._rng
-        theta = self._belief.constrained(pilot)
-        whitening = np.linalg.inv(_root(theta))
-        self.optimum = LocalMaximum(np.median(theta, axis=1), 0.0, whitening.T @ whitening, True)
-        self._terms = maximum.transitions_at(free, self.optimum.theta, pairs, FIRST_SAMPLE, rng)
-        score, sums = maximum.pooled_score(
-            self._terms, free, self.optimum, [], maximum.NUMERICAL_ERROR
-        )
-        self._terms.freeze(sums.set_variance.max() / maximum.SET_VARIANCE)
-        self._frozen: Differenced = maximum.differenced(self._terms, free, self.optimum)
-        self._tilt = score - self._frozen.slope(self.optimum.theta)[0]
-        # A tail has little mass, so it may have more local error than an ascent would accept.
-        self._terms.most_local_error *= 4
-
-    def follow(self, pilot: Array) -> bool:
-        """Build again if the cloud has moved far, and say whether it has."""
-        away = np.median(self._belief.constrained(pilot), axis=1) - self.optimum.theta
-        squared_radius = np.clip(maximum.LONG_MOVE * len(self._pairs), 2, 25)
-        far = bool(away @ self.optimum.information @ away > squared_radius)
-        # An emulator can have a false maximum where it has no knots, and must not be followed.
-        far = far and self._log_posterior(pilot) > self._log_posterior(self._pilot) - 1
-        if far:
-            self._build(pilot)
-        return far
-
-    def __call__(self, u: Array) -> Array:
-        theta = self._belief.constrained(u)
-        values = np.array([self._frozen.value(column) for column in theta.T])
-        values += self._tilt @ (theta - self.optimum.theta[:, None])
-        return np.where(np.isfinite(values), values, -np.inf)
+    return _pilot_draws(prior, quadratic, pilot, covariance_root(pilot), _PILOT_CHAINS, rng)
 
 
 def _zero(u: Array) -> Array:
@@ -303,18 +253,21 @@ def _zero(u: Array) -> Array:
 
 
 def _interpolant(
-    prior: Prior, base: LogDensity, u: Array, values: Array, pilot: Array
+    prior: Prior, base: LogDensity, u: Array, values: Array, pilot: Array, has_ridge: bool
 ) -> LogDensity:
     """`base` plus a spline. Far beyond the knots only the base, if there is one, goes on."""
 
     def features(u: Array) -> Array:
-        """A log-likelihood is nearly quadratic in the drift's parameters and the noise's logs."""
+        """A log-likelihood is nearly quadratic in the drift's parameters and the noise's logs.
+
+        Long gaps fix little but ratios of rates to noise, and that ridge is straight in the logs.
+        """
         theta = prior.constrained(u)
-        scales = prior.free.in_noise & prior.free.positive
+        scales = (prior.free.in_noise | has_ridge) & prior.free.positive
         return np.where(scales[:, None], np.log(theta), theta)
 
     pilot = features(pilot)
-    centre, whitening = pilot.mean(axis=1, keepdims=True), np.linalg.inv(_root(pilot))
+    centre, whitening = pilot.mean(axis=1, keepdims=True), np.linalg.inv(covariance_root(pilot))
     knots = (whitening @ (features(u) - centre)).T
     spline = scipy.interpolate.RBFInterpolator(knots, values, kernel="quintic", smoothing=0.05)
     farthest = (1.5 if base is _zero else 1) * np.linalg.norm(knots, axis=1).max()
@@ -357,7 +310,7 @@ def _emulate(
 
     It is given up once the draws have `reached` a mode that has its own.
     """
-    exact = _Bridged(prior, pairs, first, rng)
+    exact = Patchwork(prior, pairs, first, rng)
     emulator, pilot = _refine(prior, exact, _zero, first, _PILOT_CHAINS, reached, rng)
     if emulator is None:
         # Funnels and curved ridges are in the one-step likelihood too, which leaves little over.
@@ -379,7 +332,7 @@ def _probes(pilot: Array, count: int, rng: np.random.Generator) -> Array:
 
 def _refine(
     prior: Prior,
-    exact: _Bridged | HiddenLikelihood,
+    exact: Patchwork | HiddenLikelihood,
     base: LogDensity,
     pilot: Array,
     pilot_chains: int,
@@ -407,9 +360,10 @@ def _refine(
         known = posterior > posterior.max() - 30 - 2 * p
         if known.sum() < count or misfit > max(0.7 * earlier, 3 * _MISFIT):
             break
-        emulator = _interpolant(prior, base, knots[:, known], values[1, known], pilot)
+        has_ridge = isinstance(exact, Patchwork) and exact.has_ridge
+        emulator = _interpolant(prior, base, knots[:, known], values[1, known], pilot, has_ridge)
         if misfit < _MISFIT:
             return emulator, pilot
         starts = knots[:, np.argsort(-posterior)[: known.sum() // 2]]
-        pilot = _pilot_draws(prior, emulator, starts, _root(pilot), pilot_chains, rng)
+        pilot = _pilot_draws(prior, emulator, starts, covariance_root(pilot), pilot_chains, rng)
     return None, pilot

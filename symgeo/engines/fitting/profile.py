@@ -122,19 +122,20 @@ class _BridgedDrop:
     def _greatest(self) -> float:
         return self._value(self.optimum.theta)
 
-    def _is_far(self, move: Array) -> bool:
-        squared = move @ self.optimum.information @ move
-        return bool(squared > 2 * maximum.LONG_MOVE * len(self.pairs))
+    def _is_far(self, start: Array, end: Array) -> bool:
+        squared = (end - start) @ self.optimum.information @ (end - start) / len(self.pairs)
+        of_paths = maximum.Reach.of(self.free, self.pairs, start).squared_distance(end)
+        return bool(max(squared, of_paths) > 2 * maximum.LONG_MOVE)
 
     def __call__(self, theta: Array, row: Array, j: int) -> tuple[Array, float]:
-        if not self._is_far(theta - self.optimum.theta):
+        if not self._is_far(self.optimum.theta, theta):
             found, drop = self._near(theta, row, j)
-            if np.isfinite(drop) and not self._is_far(found - self.optimum.theta):
+            if np.isfinite(drop) and not self._is_far(self.optimum.theta, found):
                 return found, drop
         for _ in range(4 * (len(theta) > 1)):
             held = _Held(self._frozen(theta), row, j, float(row @ theta))
             before, theta = theta, _climbed(held, self.free, theta)
-            if not self._is_far(theta - before):
+            if not self._is_far(before, theta):
                 break
         return theta, self._greatest - self._value(theta)
 

@@ -12,10 +12,10 @@ import contextlib
 import numpy as np
 
 from symgeo.backends.job import Array
-from symgeo.engines.fitting.maximum import Maximum, design_of
+from symgeo.engines.fitting.maximum import COARSE_BIAS, Maximum, design_of
 from symgeo.engines.fitting.parameters import Free
 from symgeo.engines.fitting.transition import FIRST_SAMPLE, Transitions, design_for
-from symgeo.engines.inference.design import by_eigenfunctions
+from symgeo.engines.inference.design import by_solver
 from symgeo.engines.inference.differences import Stencil
 from symgeo.engines.inference.optimiser import (
     LocalMaximum,
@@ -49,14 +49,14 @@ def _underresolution(kernels: Kernels, pairs: Pairs) -> float:
 def is_rough(free: Free, theta: Array, pairs: Pairs) -> bool:
     """Whether one pair in fifty is beside a feature much narrower than its paths' spread.
 
-    One that a basis resolves does not count: it only shows that the gaps are long.
+    One that a basis or a grid resolves does not count: it only shows that the gaps are long.
     """
     if not can_hide(kernels := free.at(theta)):
         return False
-    some, design = pairs.thinned(1000), design_of(free, pairs)
+    some, design = pairs.thinned(1000), design_of(free, pairs)._replace(bias=COARSE_BIAS)
     found = kernels("resolution")(x=some.x, time=some.start, h=some.t / 8)
     beside = (~(found.hidden < 1e-3) | (found.poles > 0.5)).mean() > 0.02
-    return bool(beside and not by_eigenfunctions(kernels, some, np.arange(len(some)), design))
+    return bool(beside and not by_solver(kernels, some, np.arange(len(some)), design))
 
 
 class _WideDifferences:

@@ -19,6 +19,7 @@ from symgeo.engines.geodesy.blocks import wide_blocks
 from symgeo.engines.geodesy.curvature import bound_curvature
 from symgeo.engines.geodesy.images import list_lifts
 from symgeo.engines.geodesy.lifts import Lifts, total, working_grid
+from symgeo.engines.inference.plane_batch import plane_batch
 from symgeo.engines.inference.spectral_batch import (
     ParameterBatch,
     SpectralBatch,
@@ -80,23 +81,27 @@ def bias_for(count: float) -> float:
     return float(min(0.1 / np.sqrt(count), 0.02))
 
 
-def by_eigenfunctions(
+def by_solver(
     kernels: Kernels, pairs: Pairs, lanes: Array, design: Design
 ) -> SpectralBatch | ParameterBatch | None:
-    """A batch of those lanes that eigenfunctions serve better than bridges would."""
+    """A batch of those lanes that eigenfunctions or a grid serve better than bridges would."""
     # Their error is three times the gap between two bases.
     given = kernels, pairs, lanes, min(design.noise, 3 * design.bias), design.goal.cut
     if kernels.dim <= 2 and design.one_start:
         return spectral_batch(*given, design.region)
     # On a curve, a fit has a grid.
-    return parameter_batch(*given, design.visits) if kernels.dim == 2 and design.visits else None
+    if kernels.dim != 2 or not design.visits:
+        return None
+    return parameter_batch(*given, design.visits) or plane_batch(
+        kernels, pairs, lanes, design.bias, design.goal.cut, design.visits
+    )
 
 
 def design_bridges(
     kernels: Kernels, pairs: Pairs, lanes: Array, design: Design, rng: np.random.Generator
 ) -> tuple[list[Any], Array]:
     """Batches for the pairs in these lanes, and each one's expected error, or inf for no path."""
-    if solved := by_eigenfunctions(kernels, pairs, lanes, design):
+    if solved := by_solver(kernels, pairs, lanes, design):
         error, rest = np.empty(len(lanes)), ~np.isin(lanes, solved.pairs)
         error[~rest] = solved.error
         if not rest.any():

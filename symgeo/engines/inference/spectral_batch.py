@@ -7,6 +7,7 @@ time, and nearby values of the parameters.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,7 +26,7 @@ from symgeo.kernels.kernels import Kernels
 # measured on ellipsoids. It is estimated on so many of the pairs.
 _SECONDS_A_STEP, _SAMPLED = 2e-3, 32
 # To have any bridges costs a fit as much as so many pairs. A basis takes at least these seconds.
-_OVERHEAD, _LEAST_SOLVE, _SAMPLED_IN_FITS = 200, 0.007, 256
+OVERHEAD, _LEAST_SOLVE, _SAMPLED_IN_FITS = 200, 0.007, 256
 # A fit builds its likelihood again before the noise's variance has shrunk by this factor.
 _SHRINKING = 1.5
 # The standard deviations by which a start may move, and the factor by which a time may shrink.
@@ -93,7 +94,7 @@ class ParameterBatch:
     kernels: Kernels
     pairs: Array
     error: Array
-    _fixed: FixedPairs
+    solver: Callable[[Kernels], Array]
     _found: dict[bytes, Array] = field(default_factory=dict)
     order, path_steps, has_minimisers = 2, 1, False
 
@@ -107,7 +108,7 @@ class ParameterBatch:
         known, self._found = self._found, {}
         for row in rows:
             if (values := known.get(row.tobytes())) is None:
-                values = self._fixed.log_densities(self.kernels.perturbed(row))
+                values = self.solver(self.kernels.perturbed(row))
             self._found[row.tobytes()] = values
         return np.array([self._found[row.tobytes()] for row in rows])[None, runs.variant]
 
@@ -116,9 +117,7 @@ def parameter_batch(
     kernels: Kernels, pairs: Pairs, lanes: Array, tol: float, cut: float, visits: int
 ) -> ParameterBatch | None:
     """For the lanes that one basis resolves: that which saves the most time, if any saves some."""
-    own, some = pairs[lanes], slice(None, None, len(lanes) // _SAMPLED_IN_FITS + 1)
-    saved = _bridging_seconds(kernels, own[some], cut, visits)
-    saved *= (len(own) + _OVERHEAD) / len(saved)
+    saved, some = bridging_seconds(kernels, own := pairs[lanes], cut, visits)
     # Checking a basis costs about three visits, and uneven times double the cost of each.
     solves = 3 + visits * (1 + (len(distinct_times(own.t)[0]) > FEW_TIMES))
     if saved.sum() < solves * _LEAST_SOLVE or isinstance(hierarchy := hierarchy_of(kernels), str):
@@ -144,7 +143,7 @@ def parameter_batch(
     needed[tried[resolved]] = np.maximum(levels, further)[resolved] - 1
 
     def gain(level: int) -> float:
-        left = (needed > level).any() * _OVERHEAD * saved.sum() / (len(own) + _OVERHEAD)
+        left = (needed > level).any() * OVERHEAD * saved.sum() / (len(own) + OVERHEAD)
         return float(saved[needed[some] <= level].sum() - left - costs[level])
 
     level = max(range(top + 1), key=gain)
@@ -152,14 +151,21 @@ def parameter_batch(
         return None
     served = needed <= level
     fixed = FixedPairs(kernels, solved.modes.basis, own[served])
-    return ParameterBatch(kernels, lanes[served], error[served], fixed)
+    return ParameterBatch(kernels, lanes[served], error[served], fixed.log_densities)
 
 
-def _bridging_seconds(kernels: Kernels, pairs: Pairs, cut: float, visits: int) -> Array:
-    """What each pair would cost a fit, as measured on spheres, ellipsoids and tori."""
-    lifts, seconds = list_lifts(kernels, *pairs.arrays, cut), np.zeros(len(pairs))
+def bridging_seconds(
+    kernels: Kernels, pairs: Pairs, cut: float, visits: int
+) -> tuple[Array, slice]:
+    """What the pairs would cost a fit, as measured on spheres, ellipsoids and tori.
+
+    The whole is shared out among a sample of them, which is given too.
+    """
+    some = slice(None, None, len(pairs) // _SAMPLED_IN_FITS + 1)
+    lifts, seconds = list_lifts(kernels, *pairs[some].arrays, cut), np.zeros(len(pairs.t[some]))
     bounds = bound_curvature(kernels, lifts, cut)
     # An arc's weights get noisier with the steps that it needs, and a search is dearer still.
     each = np.where(bounds.simple, 2e-6 * bounds.steps, 2e-5) * bounds.steps
-    np.maximum.at(seconds, lifts.pair, each * (8 + visits))
-    return seconds
+    # So is each relaxation time of the drift, whose noise the end points have forgotten.
+    np.maximum.at(seconds, lifts.pair, each * np.maximum(bounds.mixing, 1) * (8 + visits))
+    return seconds * (len(pairs) + OVERHEAD) / len(seconds), some

@@ -26,10 +26,11 @@ from symgeo.engines.inference.gradients import Gradients, gradients
 from symgeo.engines.inference.grid_batch import GridBatch, grid_batch
 from symgeo.engines.inference.methods import Estimates
 from symgeo.engines.inference.pooling import Contrasts, Pool
+from symgeo.engines.inference.spectral_batch import ParameterBatch
 from symgeo.engines.pairs import Pairs, Variants
 from symgeo.kernels.kernels import Kernels
 
-Batch = BridgeBatch | ControlBatch | GridBatch
+Batch = BridgeBatch | ControlBatch | GridBatch | ParameterBatch
 
 _PATH_STEPS_AT_ONCE = 2**20  # which bounds the memory of the noise
 # Threads cost more than they save on fewer path-steps than the first, and share a batch with more
@@ -123,6 +124,7 @@ class TransitionDensity:
             isinstance(batch, BridgeBatch | ControlBatch) for batch in self._batches
         )
         self.is_gridded = all(isinstance(batch, GridBatch) for batch in self._batches)
+        self.has_solver = any(isinstance(batch, ParameterBatch) for batch in self._batches)
         self.has_minimisers = any(batch.has_minimisers for batch in self._batches)
         self.path_steps = sum(batch.path_steps for batch in self._batches)
         preferred = Coupling.AIMED if design.smooth else Coupling.FIXED

@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from symgeo.backends.job import Array
-from symgeo.engines.spectral.basis import Basis, Unresolved
+from symgeo.engines.spectral.basis import Unresolved
 from symgeo.geometry.boundary import defining_function
 from symgeo.geometry.resolution import REACH
 from symgeo.kernels.kernels import Kernels
@@ -24,17 +24,18 @@ class Coverage:
     A quadrature is refused if a box may hold a boundary, or a feature that its node does not show.
     """
 
-    def __init__(self, kernels: Kernels, basis: Basis) -> None:
-        if not (basis.weights.size and np.isfinite(basis.weights).all()):
+    def __init__(
+        self, kernels: Kernels, x: Array, weights: Array, is_ambient: bool = False
+    ) -> None:
+        if not (weights.size and np.isfinite(weights).all()):
             raise Unresolved("the quadrature failed")
         # Half the widest spacing would do on a curve, and on a surface cells need not be square.
-        x = basis.nodes
-        spacing = (0.3 + 0.3 * kernels.dim) * basis.weights.max() ** (1 / kernels.dim)
+        spacing = (0.3 + 0.3 * kernels.dim) * weights.max() ** (1 / kernels.dim)
         radii = spacing * np.linalg.norm(kernels("unit_fields")(x=x).velocity, axis=0)
         self._kernels, self._radii = kernels, np.linalg.norm(radii, axis=0)
         self._tree = scipy.spatial.KDTree(unrolled(kernels, x).T)
         found = kernels("resolution")(x=x, h=(spacing / REACH) ** 2 / kernels.diffusivity)
-        excess = found.excess if basis.is_ambient else found.poles / POLE_STEP
+        excess = found.excess if is_ambient else found.poles / POLE_STEP
         if not ((excess <= 1) & (found.hidden <= _HIDDEN)).all():
             raise Unresolved("a feature may lie between the nodes")
         if kernels.has_boundary:

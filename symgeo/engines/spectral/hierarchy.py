@@ -73,7 +73,7 @@ class Hierarchy:
             if level not in self._solved:
                 try:
                     basis = self.family.basis(self.sizes[level])
-                    coverage = Coverage(self.kernels, basis)
+                    coverage = Coverage(self.kernels, basis.nodes, basis.weights, basis.is_ambient)
                     modes = Modes(self.kernels, basis, self.reversible)
                     self._solved[level] = Level(modes, self._misfit(modes), coverage)
                 except Unresolved:
@@ -139,17 +139,22 @@ class _Cache(dict[bytes, Hierarchy | str]):
         return _Cache, ()
 
 
+def unsteady(kernels: Kernels) -> str | None:
+    """Why one generator does not serve every pair, or None if it does."""
+    model = kernels.model
+    if model.time in free_symbols((model.drift, model.potential, model.scale, model.fields)):
+        return "the process depends on time"
+    return "the process has covariates" if carried_by(kernels) else None
+
+
 @np.errstate(all="ignore")
 def _build(kernels: Kernels) -> Hierarchy | str:
-    model = kernels.model
     if kernels.dim > 2:
         return f"the manifold has dimension {kernels.dim}, and is no curve or surface"
     if kernels.size > MAX_COORDINATES:
         return f"the manifold has more than {MAX_COORDINATES} coordinates"
-    if model.time in free_symbols((model.drift, model.potential, model.scale, model.fields)):
-        return "the process depends on time"
-    if carried_by(kernels):
-        return "the process has covariates"
+    if reason := unsteady(kernels):
+        return reason
     if not kernels.elliptic:
         return "the noise does not span the tangent space"
     points = landmarks(kernels)
