@@ -43,20 +43,18 @@ class _Patch:
         self._tilt = score - self._frozen.slope(near.theta)[0]
         # A tail has little mass, so it may have more local error than an ascent would accept.
         terms.most_local_error *= 4
+        self.peak = self(near.theta)
 
     @cached_property
     def offset(self) -> float:
         """What the fixed noise takes from the value at the centre."""
-        params, theta = self._free.params(self.near.theta)[None], self.near.theta
-        return self._terms.total(params, np.ones((1, 1)), _LEVEL_ERROR, 0.15).value[0] - self(theta)
+        params = self._free.params(self.near.theta)[None]
+        return self._terms.total(params, np.ones((1, 1)), _LEVEL_ERROR, 0.15).value[0] - self.peak
 
     def serves(self, theta: Array) -> bool:
-        move, terms = theta - self.near.theta, self._terms
-        seen = move @ self.near.information @ move / terms.size
-        adapts = (
-            not terms.bridges.has_solver and self.reach.squared_distance(theta) < _UNSEEN * seen
-        )
-        return adapts or not self.reach.is_beyond(theta)
+        seen = 2 * abs(self.peak - self(theta)) / self._terms.size
+        adapts = self.reach.squared_distance(theta) < _UNSEEN * seen
+        return (adapts and not self._terms.bridges.has_solver) or not self.reach.is_beyond(theta)
 
     def __call__(self, theta: Array) -> float:
         return self._frozen.value(theta) + float(self._tilt @ (theta - self.near.theta))
@@ -82,7 +80,7 @@ class Patchwork:
         whitening = np.linalg.inv(covariance_root(theta))
         self._optimum = LocalMaximum(np.median(theta, axis=1), 0.0, whitening.T @ whitening, True)
         self._patches = [_Patch(self._prior.free, self._pairs, self._optimum, self._rng)]
-        self._least = self._patches[0](self._optimum.theta) - _HOPELESS
+        self._least = self._patches[0].peak - _HOPELESS
         self._left = _MOST_PATCHES
 
     def follow(self, pilot: Array) -> bool:
