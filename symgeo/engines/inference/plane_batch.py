@@ -7,7 +7,9 @@ end points do not share. A grid has no noise, and the longer the gap, the fewer 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +25,7 @@ from symgeo.kernels.kernels import Kernels
 
 # A few dense matrices of this size take 100 MB, and a second to multiply.
 _MOST_NODES = 2000
+_LEAST = 3e-3  # the seconds that even the smallest grid takes
 # Beyond the data, in their standard deviations. Steep walls need the first, and Gaussian tails 2.
 _ROOMS = (0.8, 2.0, 3.2, 5.0)
 _MOST_GAP = 1.0  # between two grids' values, beyond which extrapolation says nothing
@@ -50,55 +53,72 @@ class _Extrapolated(NamedTuple):
         return self.of(*(grid.log_densities(kernels) for grid in self[:2]))
 
 
-def _extrapolation_errors(grids: list[PathIntegral], values: list[Array]) -> Array:
+class _Grid:
+    """One of a window's grids, which is made only once it is found worth its cost.
+
+    Attributes:
+        to_visit: Seconds for one value of the parameters, as measured: kernels, then products.
+        to_make: Those for the first value, at which every step is tried.
+    """
+
+    def __init__(self, kernels: Kernels, pairs: Pairs, window: Window, steps: int) -> None:
+        self._kernels, self._pairs, self._window = kernels, pairs, window
+        self._h = float(np.median(pairs.t)) / steps
+        self.size = n = window.size(self._h)
+        rows = n + 2 * len(pairs)
+        self.to_visit = _LEAST + 8e-6 * rows + 5e-11 * n**2 * (n * np.log2(steps) + len(pairs))
+        self.to_make = 2 * self.to_visit + 8e-8 * rows * n
+
+    @cached_property
+    def integral(self) -> PathIntegral:
+        return PathIntegral(self._window.nodes(self._h), self._pairs, self._h)
+
+    @cached_property
+    def values(self) -> Array:
+        return self.integral.log_densities(self._kernels)
+
+
+def _step_counts() -> Iterator[int]:
+    """For a typical gap. Each grid has about √2 times the nodes of the last."""
+    return (count * 2**octave for octave in itertools.count() for count in (3, 4))
+
+
+def _extrapolation_errors(grids: Sequence[_Grid]) -> Array:
     """For the first two of three grids, from the change with the third. Some pairs have none."""
-    usable = (np.abs(np.diff(values, axis=0)) < _MOST_GAP).all(axis=0)
+    usable = (np.abs(np.diff([grid.values for grid in grids], axis=0)) < _MOST_GAP).all(axis=0)
     errors = np.full(len(usable), np.inf)
     if usable.any():
-        used = _Extrapolated(grids[0], grids[1], usable).of(*values[:2])
-        finer = _Extrapolated(grids[1], grids[2], usable).of(*values[1:])
+        used, finer = (
+            _Extrapolated(coarse.integral, fine.integral, usable).of(coarse.values, fine.values)
+            for coarse, fine in itertools.pairwise(grids)
+        )
         errors[usable] = np.hypot(used - finer, _TILT * np.mean(used - finer))
     return errors
 
 
-def _seconds(nodes: float, steps: float, pairs: int) -> float:
-    """What one value of the parameters costs on a grid, as measured: kernels, then products."""
-    return 3e-3 + (nodes + 2 * pairs) * 8e-6 + 5e-11 * nodes**2 * (nodes * np.log2(steps) + pairs)
-
-
-class _Trial(NamedTuple):
-    grids: list[PathIntegral]  # coarse and fine
-    errors: Array
-    seconds: float  # for one value of the parameters
-
-
 def _trials(
-    kernels: Kernels, pairs: Pairs, bias: float, affordable: Callable[..., bool]
-) -> Iterator[_Trial]:
-    """Ever finer grids, each with about √2 times the nodes, and wider ones if their rim matters.
+    kernels: Kernels, pairs: Pairs, bias: float, affordable: Callable[[Sequence[_Grid]], bool]
+) -> Iterator[tuple[_Grid, _Grid, Array]]:
+    """Ever finer grids, and wider ones if their rim matters, with each pair's error.
 
-    The error is the change with the next grid, plus that without the outermost nodes.
+    That is the change with the next grid, plus the change without the outermost nodes.
     """
-    gap = float(np.median(pairs.t))
     for room in _ROOMS:
-        window, grids, values, costs = (
-            Window(kernels, pairs, room),
-            list[PathIntegral](),
-            list[Array](),
-            [],
-        )
-        for steps in (count * 2**octave for octave in itertools.count() for count in (3, 4)):
-            costs.append(_seconds(size := window.size(gap / steps), steps, len(pairs)))
-            if not (size < _MOST_NODES and affordable(sum(costs[-3:-1]), costs[-1])):
+        window, grids = Window(kernels, pairs, room), deque[_Grid](maxlen=3)
+        for steps in _step_counts():
+            grids.append(_Grid(kernels, pairs, window, steps))
+            if len(grids) < 3:
+                continue
+            coarse, fine, finer = grids
+            if not (finer.size < _MOST_NODES and affordable(grids)):
                 return
-            grids = [*grids[-2:], PathIntegral(window.nodes(gap / steps), pairs, gap / steps)]
-            values = [*values[-2:], grids[-1].log_densities(kernels)]
-            if len(grids) == 3:
-                errors = _extrapolation_errors(grids, values)
-                rim = np.abs(grids[1].log_densities(kernels, trimmed=True) - values[1])
-                yield _Trial(grids[:2], errors + rim, sum(costs[-3:-1]))
-                if np.sum(np.fmin(rim, _MOST_GAP)[errors < np.inf] ** 2) > bias**2 * len(rim) / 2:
-                    break
+            if not kernels.is_valid(finer.integral.nodes.points).all():
+                return
+            errors = _extrapolation_errors(grids)
+            rim = np.abs(fine.integral.log_densities(kernels, trimmed=True) - fine.values)
+            yield coarse, fine, errors + rim
+            if np.sum(np.fmin(rim, _MOST_GAP)[errors < np.inf] ** 2) > bias**2 * len(rim) / 2:
+                break
 
 
 def plane_batch(
@@ -112,19 +132,23 @@ def plane_batch(
     saved, some = bridging_seconds(kernels, own, cut, visits)
     least, overhead = saved.sum(), saved.sum() * OVERHEAD / (len(own) + OVERHEAD)
 
-    def affordable(in_use: float, to_check: float) -> bool:
-        """Making a grid costs about three visits."""
-        return bool(visits * in_use + 3 * to_check < least)
+    def affordable(grids: Sequence[_Grid]) -> bool:
+        """The trial may fail, and the coarser ones before it cost as much again."""
+        return bool(visits * (grids[0].to_visit + grids[1].to_visit) + 3 * grids[2].to_make < least)
 
-    if least < (2 * visits + 9) * _seconds(0, 1, len(own)):
+    if least < (2 * visits + 6) * _LEAST:
         return None
-    for (coarse, fine), errors, seconds in _trials(kernels, own, bias, affordable):
+    for coarse, fine, errors in _trials(kernels, own, bias, affordable):
         ordered = np.sort(errors)
         within = np.cumsum(ordered**2) < bias**2 * len(own)
         served = errors <= ordered[within].max(initial=-1)
-        total = visits * seconds + saved[~served[some]].sum() + overhead * (not served.all())
-        if total < least and _is_covered(kernels, fine):
-            least, solver = total, _Extrapolated(coarse, fine, served).log_densities
+        total = visits * (coarse.to_visit + fine.to_visit) + saved[~served[some]].sum()
+        total += overhead * (not served.all())
+        if total < least and _is_covered(kernels, fine.integral):
+            least, solver = (
+                total,
+                _Extrapolated(coarse.integral, fine.integral, served).log_densities,
+            )
             best = ParameterBatch(kernels, lanes[served], errors[served], solver)
     return best
 
