@@ -26,6 +26,7 @@ from symgeo.results.smoothed import Smoothed, SmoothedTracks
 _FOR_MEANS, _CONFIRMING = 8000, 5e5
 # Ancestors that do so with no lag, which they are given if these steps, about 1 s, suffice.
 _ANCESTORS, _CHEAP = 2500, 3e7
+_STEPS_AN_EVENT = 4  # the least that it costs to resample at a kept time, and to take moments there
 _MOST_NUMBERS = 1.5e8  # in the particles' kept states
 
 
@@ -110,9 +111,8 @@ def _smooth_track(
     draws, least = 1, np.clip(_CONFIRMING / likelihood.guide.grid.steps, 16, _FOR_MEANS)
     if not likelihood.is_gaussian:
         draws = paths
-        least = max(
-            _FOR_MEANS, min(_ANCESTORS * likelihood.spread, _CHEAP / likelihood.guide.grid.steps)
-        )
+        cost = likelihood.guide.grid.steps + _STEPS_AN_EVENT * len(events)
+        least = max(_FOR_MEANS, min(_ANCESTORS * likelihood.spread, _CHEAP / cost))
         least = min(least, likelihood.most_particles)
     counts = max(least, 2 * paths), max(_MOST_NUMBERS / len(events) / model.size, 2 * paths)
     run, value, error = likelihood.estimate(tol, draws, *counts, events)
