@@ -14,7 +14,7 @@ from reference_values import DIFFUSION_MEANS, space, sphere_density
 from timing import in_turn, once, quick, seconds, table, warm
 
 import symgeo as sg
-from tests.fitting_models import CASES
+from tests.fitting_models import CASES, spiral
 
 NORTH = [0, 0, 1.0]
 
@@ -74,6 +74,18 @@ def fits(small):
         yield f"Fit at rate × gap = 1, {name}", took, goal, f"{max(misses):.2f} s.e."
 
 
+def long_gaps(small):
+    for name, case in (
+        ("a square-root process", CASES["square_root"]()),
+        ("a plane", spiral("exponential")),
+    ):
+        path = case.path(2.0, 100 if small else 1000, seed=0)
+        took, found = warm(functools.partial(sg.fit, case.process, *path, rng=0))
+        estimates, errors, _ = case.exact(*path)
+        miss = np.abs((list(found.params.values()) - estimates) / errors).max()
+        yield f"Fit at rate × gap = 2, {name}", seconds(took), "", f"{miss:.2f} s.e."
+
+
 def densities(small):
     t, rng = np.geomspace(0.01, 2, 512), np.random.default_rng(0)
     x, y, z = sp.symbols("x y z", real=True)
@@ -121,7 +133,7 @@ def euler_steps(small):
 
 if __name__ == "__main__":
     small = quick(__doc__)
-    sections = gradients, centres, fits, densities, two_threads, euler_steps
+    sections = gradients, centres, fits, long_gaps, densities, two_threads, euler_steps
     table(
         ["Call", "Now", "Aim", "Miss"], (row for rows in sections for row in rows(small)), "Corners"
     )

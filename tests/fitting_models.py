@@ -191,3 +191,44 @@ def rotations():
 CASES = {
     case.__name__: case for case in (ornstein_uhlenbeck, square_root, circle, sphere, rotations)
 }
+
+
+x, y, u, v = sp.symbols("x y u v", real=True)
+TURNING = 0.5
+# Coordinates of the plane (u, v), their inverse, and their domain.
+CHARTS = {
+    "sheared": ((u, u + v / 2), (x, 2 * (y - x)), None),
+    "exponential": ((sp.exp(u), v), (sp.log(x), y), x > 0),
+    "bent": ((u, v + sp.sin(u)), (x, y - sp.sin(x)), None),
+}
+
+
+@functools.cache
+def spiral(name):
+    """A turning Ornstein–Uhlenbeck process, which is Gaussian in (u, v) and not in the chart."""
+    forward, back, domain = CHARTS[name]
+    jacobian = sp.Matrix(forward).jacobian([u, v]).subs(dict(zip((u, v), back, strict=True)))
+    drift = sp.Matrix([[-kappa, -TURNING], [TURNING, -kappa]]) * sp.Matrix([back[0] - mu, back[1]])
+    M, start = sg.Chart((x, y), sp.eye(2), domain=domain), {kappa: 0.7, mu: 0.2, sigma: 0.8}
+    fields = [sigma * jacobian.col(i) for i in range(2)]
+    X = sg.Diffusion.stratonovich(M, list(jacobian * drift), fields, params=start)
+    there, here = sp.lambdify((u, v), forward), sp.lambdify((x, y), back[0] + sp.I * back[1])
+    log_volume = sp.lambdify((x, y), sp.log(jacobian.det()))
+
+    def moments(theta, z, gaps):
+        mean = theta[1] + (z - theta[1]) * np.exp((1j * TURNING - theta[0]) * gaps)
+        return mean, ou_moments(theta, 0, gaps)[1]
+
+    def sample(theta, gaps, rng):
+        path = [theta[1]]
+        for gap in gaps:
+            mean, spread = moments(theta, path[-1], gap)
+            path.append(mean + spread * (rng.standard_normal(2) @ [1, 1j]))
+        return np.transpose(there(np.real(path), np.imag(path)))
+
+    def log_densities(theta, starts, ends, gaps):
+        mean, spread = moments(theta, here(*starts.T), gaps)
+        energy = np.abs(here(*ends.T) - mean) ** 2 / (2 * spread**2)
+        return -energy - np.log(2 * np.pi * spread**2) - log_volume(*ends.T)
+
+    return Case(X, [1.0, 0.5, 0.6], sample, log_densities)

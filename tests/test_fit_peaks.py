@@ -128,7 +128,7 @@ def test_a_bound_on_a_sign_is_crossed_by_its_mirror_image():
     data = estimate.read_data(free, times, points)
     roles, euler = Roles(free, data.pairs), candidates.guiding_euler(free, data.pairs)
 
-    def climb(peak, direct):
+    def climb(peak, direct, known=()):
         return estimate._climb(free, data, peak, None, False, True, rng)
 
     trapped = estimate.LocalMaximum(free.start, np.nan, euler.slope(free.start)[1], True)

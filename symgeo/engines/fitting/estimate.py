@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -232,15 +233,16 @@ def _from_transitions(
             return _by_steering(free, data, stationary, rng)
     require_noise(free, optima[0])
 
-    def climb(optimum: LocalMaximum, direct: bool) -> Estimate:
-        return _climb(free, data, optimum, euler if pseudo else None, stationary, direct, rng)
+    def climb(optimum: LocalMaximum, direct: bool, known: list[LocalMaximum]) -> Estimate:
+        own = euler if pseudo else None
+        return _climb(free, data, optimum, own, stationary, direct, rng, known=known)
 
     def measure(theta: Array) -> float:
         seed = int(rng.integers(2**63))
         return _log_likelihood(free.at(theta), data, pseudo, stationary, seed)[0]
 
     if pseudo:
-        return climb(optima[0], False)
+        return climb(optima[0], False, [])
     return best_of(roles, data.pairs, euler, optima, climb, measure)
 
 
@@ -275,6 +277,7 @@ def _climb(
     direct: bool,
     rng: np.random.Generator,
     steering: bool = False,
+    known: Sequence[LocalMaximum] = (),
 ) -> Estimate:
     """The maximum near `start`: of `euler` if that is given, or else of the bridge likelihood."""
     if not np.isfinite(start.information).all():
@@ -305,8 +308,11 @@ def _climb(
         if steering:
             optimum, error, _ = maximum.by_bridges(some, data.pairs, optimum, more, rng)
         else:
+            found = [
+                each._replace(theta=each.theta + some.start - theta) for each in known if kept.all()
+            ]
             optimum, error, _ = _by_likelihood(
-                some, data.pairs, optimum, given, more, switches, rng
+                some, data.pairs, optimum, given, more, switches, rng, found
             )
         added = sum(part.value(optimum.theta) for part in more)
         optimum = optimum._replace(value=optimum.value - added)
@@ -326,15 +332,16 @@ def _by_likelihood(
     more: list[Objective],
     switches: bool,
     rng: np.random.Generator,
+    known: Sequence[LocalMaximum],
 ) -> maximum.Maximum:
     """By the bridges' scores, or by wide differences at narrow features and for `switches`."""
     if suits_a_grid(free.kernels):
-        found = maximum.by_bridges(free, pairs, optimum, more, rng)
+        found = maximum.by_bridges(free, pairs, optimum, more, rng, known)
         if found.exact or not wide.is_rough(free, found.optimum.theta, pairs):
             return found
         optimum = found.optimum
     elif not (switches or any(wide.is_rough(free, v, pairs) for v in (given, optimum.theta))):
-        return maximum.by_bridges(free, pairs, optimum, more, rng)
+        return maximum.by_bridges(free, pairs, optimum, more, rng, known)
     return wide.by_wide_differences(free, pairs, optimum, given, more, rng)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from symgeo.engines.control.choice import needs_steering
 from symgeo.engines.fitting.euler import Euler
 from symgeo.engines.fitting.objectives import Differenced, Observed, difference_steps
 from symgeo.engines.fitting.parameters import Free
+from symgeo.engines.fitting.search import separation
 from symgeo.engines.fitting.transition import (
     FIRST_SAMPLE,
     MOST_LOCAL_ERROR,
@@ -145,11 +146,17 @@ def by_coarse_grids(free: Free, pairs: Pairs, optimum: LocalMaximum) -> LocalMax
 
 
 def by_bridges(
-    free: Free, pairs: Pairs, optimum: LocalMaximum, more: list[Objective], rng: np.random.Generator
+    free: Free,
+    pairs: Pairs,
+    optimum: LocalMaximum,
+    more: list[Objective],
+    rng: np.random.Generator,
+    known: Sequence[LocalMaximum] = (),
 ) -> Maximum:
     """The maximum of the bridge likelihood, plus any terms in `more`, and its observed information.
 
-    A few bridges lead close to the maximum, and give the Hessian. Only one score needs many.
+    A few bridges lead close to the maximum, and give the Hessian. Only one score needs many, so
+    a climb that nears one of the maxima that are `known` already is given up before that.
     """
     n, likelihood = len(pairs), transitions_at(free, optimum.theta, pairs, FIRST_SAMPLE, rng)
     for remaining in reversed(range(_ROUNDS)):
@@ -167,6 +174,8 @@ def by_bridges(
                 f"the likelihood is not finite near {dict(zip(free.symbols, values, strict=True))}"
                 ". Give bounds that keep the parameters where the model is defined."
             )
+        if any(separation(optimum, other) < 1 for other in known):
+            raise SymgeoError("this maximum has been found before.")
         move = optimum.theta - start
         far = move @ optimum.information @ move > LONG_MOVE * n
         far |= bool(reach and reach.squared_distance(optimum.theta) > LONG_MOVE)

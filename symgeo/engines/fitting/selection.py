@@ -49,22 +49,23 @@ def best_of(
     pairs: Pairs,
     euler: Euler,
     optima: list[LocalMaximum],
-    climb: Callable[[LocalMaximum, bool], Estimate],
+    climb: Callable[[LocalMaximum, bool, list[LocalMaximum]], Estimate],
     measure: Callable[[Array], float],
 ) -> Estimate:
     """The highest maximum that `climb` reaches, which is no lower than the user's start.
 
-    `climb(maximum, direct)` goes through cheaper likelihoods first, unless `direct`. `measure` is
-    the log-likelihood, which is costly, so it is only taken where there is a choice to make.
+    `climb(maximum, direct, known)` goes through cheaper likelihoods first, unless `direct`, and may
+    refuse to reach a `known` maximum again. `measure` is the log-likelihood, which is costly, so it
+    is only taken where there is a choice to make.
     """
     free, start = roles.free, roles.free.start
-    climbed = [_Candidate(climb(optima[0], False), measure)]
+    climbed = [_Candidate(climb(optima[0], False, []), measure)]
 
     def enter(optimum: LocalMaximum, direct: bool) -> None:
         # The model may have no likelihood near a candidate, which only rules that one out.
         with contextlib.suppress(SymgeoError):
-            candidate = _Candidate(climb(optimum, direct), measure)
-            known = (each.optimum for each in climbed if each.optimum.converged)
+            known = [each.optimum for each in climbed if each.optimum.converged]
+            candidate = _Candidate(climb(optimum, direct, known), measure)
             is_new = all(separation(candidate.optimum, other) > _SAME for other in known)
             if is_new and np.isfinite(candidate.measured.value):
                 climbed.append(candidate)

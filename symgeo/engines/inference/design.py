@@ -18,7 +18,7 @@ from symgeo.engines.extrapolation import expected_order, extrapolated
 from symgeo.engines.geodesy.blocks import wide_blocks
 from symgeo.engines.geodesy.curvature import bound_curvature
 from symgeo.engines.geodesy.images import list_lifts
-from symgeo.engines.geodesy.lifts import Lifts, total, working_grid
+from symgeo.engines.geodesy.lifts import Lifts, is_graded, total, working_grid
 from symgeo.engines.inference.plane_batch import plane_batch
 from symgeo.engines.inference.spectral_batch import (
     ParameterBatch,
@@ -136,7 +136,7 @@ def _design_block(
         if design.smooth:
             plans = [part for plan in plans for part in _prefer_arcs(done, plan)]
             plans = [
-                part for plan in plans for part in _short_for_bends(kernels, plan, design.bias)
+                part for plan in plans for part in _short_for_scores(kernels, plan, design.bias)
             ]
         # Only the sum's error counts, and that is least when paths go by standard deviation
         # (Neyman's allocation).
@@ -149,20 +149,28 @@ def _design_block(
     return [plan.renumbered(lanes) for plan in plans], error
 
 
-def _short_for_bends(kernels: Kernels, plan: Plan, bias: float) -> list[Plan]:
-    """Halve the steps where a level set bends too much for extrapolation to hold.
+def _short_for_scores(kernels: Kernels, plan: Plan, bias: float) -> list[Plan]:
+    """Halve the steps where extrapolation leaves an error that the gap between grids does not show.
 
-    With the squared normal curvature B and a step's variance s, it leaves about (sB)³ on a sphere,
-    which the gap between the grids does not show. The score in the noise has six times that.
+    With the squared normal curvature B and a step's variance s, that is about (sB)³ on a sphere.
+    The score in the noise has six times as much. With the drift's strain r it is about (rh)⁴. Over
+    long gaps, where the likelihood is nearly flat, that moved a rate by 0.3 standard errors.
     """
     fine = plan.fine
-    if kernels.components == kernels.dim or not 1 < fine.steps < MAX_STEPS:
+    if not 1 < fine.steps < MAX_STEPS:
         return [plan]
-    sizes, w = kernels("curvature_sizes"), np.arange(1, kernels.components + 1)
-    bending = (sizes(x=fine.x, w=w).extrinsic + sizes(x=fine.y, w=w).extrinsic) / 2
-    error = (bending * kernels.diffusivity * fine.t / fine.steps) ** 3
+    sizes, h, k = kernels("curvature_sizes"), fine.t / fine.steps, kernels.components
+    error = np.zeros(len(fine))
+    if k > kernels.dim:
+        bending = sum(sizes(x=x, w=np.arange(1, k + 1)).extrinsic for x in (fine.x, fine.y)) / 2
+        error += (bending * kernels.diffusivity * h) ** 3
+    # Beside a boundary the strain may be infinite, and the grid is graded for that.
+    if kernels.has_drift and not is_graded(kernels):
+        ends = (fine.x, fine.start), (fine.y, fine.start + fine.t)
+        strains = [[sizes(x=x, w=w, time=time).strain for w in np.eye(k)] for x, time in ends]
+        error += (np.fmax.reduce(strains, axis=1).min(axis=0) * h) ** 4
     long = np.bincount(local_pairs(fine)[1], error > bias / 2) > 0
-    finer = _short_for_bends(kernels, plan.take(long).halved(kernels), bias) if long.any() else []
+    finer = _short_for_scores(kernels, plan.take(long).halved(kernels), bias) if long.any() else []
     return finer if long.all() else [plan.take(~long), *finer]
 
 

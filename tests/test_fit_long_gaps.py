@@ -1,6 +1,4 @@
-"""Fits over long gaps in a chart of two coordinates, where a grid takes the place of bridges."""
-
-import functools
+"""Fits over gaps in which the drift relaxes. In one or two dimensions, grids serve them."""
 
 import numpy as np
 import pytest
@@ -10,49 +8,11 @@ import sympy as sp
 import symgeo as sg
 from symgeo.engines.inference.plane_batch import plane_batch
 from symgeo.kernels.interface import kernels_of
-from tests.fitting_models import CASES, Case, kappa, mu, ou_moments, sigma
+from tests.fitting_models import CASES, CHARTS, kappa, maximise, mu, ou_moments, sigma, spiral
 from tests.test_fit import assert_is_maximum, fit
 from tests.test_fit_eigenfunctions import as_pairs
 
-x, y, u, v = sp.symbols("x y u v", real=True)
-TURNING = 0.5
-# Coordinates of the plane (u, v), their inverse, and their domain.
-CHARTS = {
-    "sheared": ((u, u + v / 2), (x, 2 * (y - x)), None),
-    "exponential": ((sp.exp(u), v), (sp.log(x), y), x > 0),
-    "bent": ((u, v + sp.sin(u)), (x, y - sp.sin(x)), None),
-}
-
-
-@functools.cache
-def spiral(name):
-    """A turning Ornstein–Uhlenbeck process, which is Gaussian in (u, v) and not in the chart."""
-    forward, back, domain = CHARTS[name]
-    jacobian = sp.Matrix(forward).jacobian([u, v]).subs(dict(zip((u, v), back, strict=True)))
-    drift = sp.Matrix([[-kappa, -TURNING], [TURNING, -kappa]]) * sp.Matrix([back[0] - mu, back[1]])
-    M, start = sg.Chart((x, y), sp.eye(2), domain=domain), {kappa: 0.7, mu: 0.2, sigma: 0.8}
-    fields = [sigma * jacobian.col(i) for i in range(2)]
-    X = sg.Diffusion.stratonovich(M, list(jacobian * drift), fields, params=start)
-    there, here = sp.lambdify((u, v), forward), sp.lambdify((x, y), back[0] + sp.I * back[1])
-    log_volume = sp.lambdify((x, y), sp.log(jacobian.det()))
-
-    def moments(theta, z, gaps):
-        mean = theta[1] + (z - theta[1]) * np.exp((1j * TURNING - theta[0]) * gaps)
-        return mean, ou_moments(theta, 0, gaps)[1]
-
-    def sample(theta, gaps, rng):
-        path = [theta[1]]
-        for gap in gaps:
-            mean, spread = moments(theta, path[-1], gap)
-            path.append(mean + spread * (rng.standard_normal(2) @ [1, 1j]))
-        return np.transpose(there(np.real(path), np.imag(path)))
-
-    def log_densities(theta, starts, ends, gaps):
-        mean, spread = moments(theta, here(*starts.T), gaps)
-        energy = np.abs(here(*ends.T) - mean) ** 2 / (2 * spread**2)
-        return -energy - np.log(2 * np.pi * spread**2) - log_volume(*ends.T)
-
-    return Case(X, [1.0, 0.5, 0.6], sample, log_densities)
+x, y, z = sp.symbols("x y z", real=True)
 
 
 def at(X, theta):
@@ -162,3 +122,36 @@ def test_a_posterior_keeps_the_tail_along_that_ridge():
         quantile = np.interp(level, masses.cumsum() - masses / 2, rates[0])
         # Four standard errors at 500 effective draws.
         assert abs(np.mean(draws < quantile) - level) < 4 * np.sqrt(level * (1 - level) / 500)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2])
+def test_bridges_over_long_gaps_take_steps_enough_for_a_flat_likelihood(seed):
+    """A double well, by a fine Markov chain, beside two Ornstein–Uhlenbeck processes."""
+    drift, start = (
+        [kappa * x * (mu - x**2) / 2, -kappa * y, -kappa * z],
+        {kappa: 1, mu: 1, sigma: 0.6},
+    )
+    X = sg.Diffusion.ito(sg.Chart((x, y, z), sp.eye(3)), drift, sigma * sp.eye(3), params=start)
+    times = np.arange(301) * 2.5
+    points = sg.simulate(X, [1, 0, 0], times, rng=1).points[0]
+    nodes, width = np.linspace(-3, 3, 900, retstep=True)
+
+    def log_likelihood(theta):
+        rate, level, noise = theta
+        log_speed = np.polynomial.Polynomial([0, 0, level / 2, 0, -1 / 4]) * rate / noise**2
+        jump, ratios = (noise / width) ** 2 / 2, np.exp(np.diff(log_speed(nodes)) / 2)
+        leaving = jump * (np.append(ratios, 0) + np.append(0, 1 / ratios))
+        decays, modes = scipy.linalg.eigh_tridiagonal(
+            leaving, np.full(899, -jump), select="i", select_range=(0, 30)
+        )
+        modes = scipy.interpolate.CubicSpline(nodes, modes)(points[:, 0])
+        well = np.log((modes[:-1] * modes[1:]) @ np.exp(-2.5 * decays) / width)
+        rest = scipy.stats.norm.logpdf(
+            points[1:, 1:], *ou_moments([rate, 0, noise], points[:-1, 1:], 2.5)
+        )
+        return (well + np.diff(log_speed(points[:, 0])) / 2).sum() + rest.sum()
+
+    estimates, errors, _ = maximise(log_likelihood, [1, 1, 0.6])
+    found = sg.fit(X, times, points, rng=seed)
+    assert np.abs((list(found.params.values()) - estimates) / errors).max() < 0.2
