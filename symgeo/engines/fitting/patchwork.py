@@ -22,6 +22,7 @@ _HOPELESS = 10.0  # a fall in the log-likelihood, past which no patch is worth m
 _LEVEL_ERROR = 0.1
 # Guides adapt to a move that the data show, but not to one that only paths show this much better.
 _UNSEEN = 4.0
+_SHORT = 0.25  # the local error of gaps of half a relaxation time, over which they adapt to any
 
 
 def covariance_root(pilot: Array) -> Array:
@@ -52,9 +53,12 @@ class _Patch:
         return self._terms.total(params, np.ones((1, 1)), _LEVEL_ERROR, 0.15).value[0] - self.peak
 
     def serves(self, theta: Array) -> bool:
-        seen = 2 * abs(self.peak - self(theta)) / self._terms.size
-        adapts = self.reach.squared_distance(theta) < _UNSEEN * seen
-        return (adapts and not self._terms.bridges.has_solver) or not self.reach.is_beyond(theta)
+        terms, is_near = self._terms, not self.reach.is_beyond(theta)
+        if is_near or terms.bridges.has_solver:
+            return is_near
+        seen = 2 * abs(self.peak - self(theta)) / terms.size
+        is_short = terms.local_error(self._free.params(theta)) < _SHORT
+        return is_short or self.reach.squared_distance(theta) < _UNSEEN * seen
 
     def __call__(self, theta: Array) -> float:
         return self._frozen.value(theta) + float(self._tilt @ (theta - self.near.theta))
