@@ -14,9 +14,11 @@ from symgeo.engines.fitting import candidates
 from symgeo.engines.fitting.euler import Euler
 from symgeo.engines.fitting.roles import Roles
 from symgeo.engines.fitting.search import TIE, ranked, separation
+from symgeo.engines.fitting.transition import ROUGH_BIAS, quick_log_likelihood
 from symgeo.engines.inference.optimiser import LocalMaximum, unit_scales
 from symgeo.engines.pairs import Pairs
 from symgeo.errors import SymgeoError
+from symgeo.kernels.kernels import Kernels
 
 # Within this many standard errors of a maximum, its own expansion describes the likelihood.
 _NEAR = 5.0
@@ -42,6 +44,15 @@ class _Candidate:
     @cached_property
     def measured(self) -> LocalMaximum:
         return self.optimum._replace(value=self._measure(self.optimum.theta))
+
+
+def _is_below(kernels: Kernels, pairs: Pairs, value: float) -> bool:
+    """Whether closed forms, or else a few bridges, put the log-likelihood well below this value."""
+    if sum(candidates.rough_log_likelihood(kernels, pairs)) < value:
+        return True
+    # The bias at its worst, and five errors of one set of bridges.
+    slack = ROUGH_BIAS * len(pairs) + 3 + 0.5 * np.sqrt(len(pairs))
+    return bool(quick_log_likelihood(kernels, pairs, np.random.default_rng(0)) + slack < value)
 
 
 def best_of(
@@ -92,10 +103,8 @@ def best_of(
     best, floor = leader().optimum, -np.inf
     settled = best.converged and not bounded.any()
     if not (settled and separation(best, best._replace(theta=start)) < _NEAR):
-        rough, error = candidates.rough_log_likelihood(free.at(start), pairs)
-        if not rough + error < best.value:
-            with contextlib.suppress(SymgeoError):
-                floor = measure(start)
+        with contextlib.suppress(SymgeoError):
+            floor = floor if _is_below(free.at(start), pairs, best.value) else measure(start)
     if floor > -np.inf and floor > leader().measured.value + TIE:
         enter_at(start)
         if floor > leader().measured.value + TIE:

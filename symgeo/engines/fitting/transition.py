@@ -35,6 +35,8 @@ MOST_LOCAL_ERROR = 3.0
 _NOISE = 0.1
 # So few path-steps take no longer than the calls that run them.
 _CHEAP = 3e4
+# What a pair may err by while the maximum is far. Most of it is common to nearby values.
+ROUGH_BIAS = 0.05
 _LOG_LIKELIHOOD_ERROR = 0.1  # for up to a thousand pairs, beyond which it grows as √n
 # Path-steps that pooling may take, for each thousand pairs.
 _EFFORT = 1e8
@@ -269,3 +271,13 @@ def log_likelihood(
     found = terms.total(kernels.params[None], np.ones((1, 1)), goal, 0.15, sampling_error=goal)
     variance = found.from_pairs[0] + found.from_noise[0] + terms.unresolved**2
     return float(found.value[0]), float(np.sqrt(variance))
+
+
+@np.errstate(all="ignore")
+def quick_log_likelihood(kernels: Kernels, pairs: Pairs, rng: np.random.Generator) -> float:
+    """From one set of coarse bridges, or −inf where some pair has no path."""
+    try:
+        terms = Transitions(kernels, pairs, FIRST_SAMPLE, design_for(ROUGH_BIAS), rng)
+    except SymgeoError:
+        return -np.inf
+    return float(terms.terms(kernels.params) @ terms.weights)

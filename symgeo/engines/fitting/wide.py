@@ -14,7 +14,13 @@ import numpy as np
 from symgeo.backends.job import Array
 from symgeo.engines.fitting.maximum import COARSE_BIAS, Maximum, design_of
 from symgeo.engines.fitting.parameters import Free
-from symgeo.engines.fitting.transition import FIRST_SAMPLE, Transitions, design_for
+from symgeo.engines.fitting.transition import (
+    FIRST_SAMPLE,
+    ROUGH_BIAS,
+    Transitions,
+    design_for,
+    quick_log_likelihood,
+)
 from symgeo.engines.inference.design import by_solver
 from symgeo.engines.inference.differences import Stencil
 from symgeo.engines.inference.optimiser import (
@@ -36,8 +42,6 @@ _WIDTH, _RISE_ERROR = 1.5, 0.1
 # Curvatures within this factor of the guess are measured over about the right width.
 _FACTOR = 2.5
 _STENCILS = 12  # the most, as each needs new bridges
-# What a pair may err by while the maximum is far. Most of it is common to nearby values.
-_ROUGH_BIAS = 0.05
 
 
 def _underresolution(kernels: Kernels, pairs: Pairs) -> float:
@@ -93,7 +97,7 @@ class _WideDifferences:
         roughest = max(map(free.at, thetas), key=lambda own: _underresolution(own, pairs))
         params = np.array([*map(free.params, thetas)])
         error = _RISE_ERROR * (1 if self.precise else 3)
-        bias = min(2 * error / np.sqrt(n), _ROUGH_BIAS)
+        bias = min(2 * error / np.sqrt(n), ROUGH_BIAS)
         likelihood = Transitions(roughest, pairs, 4 * FIRST_SAMPLE, design_for(bias), self._rng)
         found = likelihood.total(params, np.eye(len(thetas)) - np.eye(1, len(thetas)), error, 1.0)
         variance = (found.from_noise + found.from_pairs).max() + likelihood.unresolved**2 / n
@@ -145,16 +149,9 @@ def _safer_start(
 
     Where few data see a feature, Euler's maximum can be at a strength that no path could pass.
     """
-
-    def log_likelihood(kernels: Kernels) -> float:
-        try:
-            likelihood = Transitions(kernels, pairs, FIRST_SAMPLE, design_for(_ROUGH_BIAS), rng)
-        except SymgeoError:
-            return -np.inf
-        return float(likelihood.terms(kernels.params) @ likelihood.weights)
-
     slack = 3 + 0.3 * np.sqrt(len(pairs))  # two standard errors of the difference, and more
-    if not log_likelihood(free.at(start)) > log_likelihood(free.at(optimum.theta)) - slack:
+    given, reached = (quick_log_likelihood(free.at(v), pairs, rng) for v in (start, optimum.theta))
+    if not given > reached - slack:
         return optimum
     errors = unit_scales(optimum.information)
     narrowing = errors / np.clip(np.abs(start), errors / 27, errors)
