@@ -104,10 +104,8 @@ class Patchwork:
         value = patch(theta) + (0 if patch is first else patch.offset - first.offset)
         if patch.serves(theta):
             return value
-        if (
-            value < self._least
-            or sum(rough_log_likelihood(self._prior.free.at(theta), self._pairs)) < self._least
-        ):
+        kernels = self._prior.free.at(theta)
+        if value < self._least or sum(rough_log_likelihood(kernels, self._pairs)) < self._least:
             return -np.inf
         if not self._left:
             return value

@@ -76,7 +76,7 @@ def best_of(
         # The model may have no likelihood near a candidate, which only rules that one out.
         with contextlib.suppress(SymgeoError):
             known = [each.optimum for each in climbed if each.optimum.converged]
-            candidate = _Candidate(climb(optimum, direct, known), measure)
+            candidate = _Candidate(climb(optimum, direct, [] if direct else known), measure)
             is_new = all(separation(candidate.optimum, other) > _SAME for other in known)
             if is_new and np.isfinite(candidate.measured.value):
                 climbed.append(candidate)

@@ -165,10 +165,8 @@ class Transitions:
         added = np.setdiff1d(np.flatnonzero(self._sampling.uniforms < chances), self.lanes, True)
         keeps = self.lanes.size and self.bridges.is_random
         self.sample_size, self.lanes = size, np.concatenate([self.lanes, added])
-        self.chances, density = (
-            chances[self.lanes],
-            TransitionDensity(kernels, pairs[self.lanes], self._rng),
-        )
+        self.chances = chances[self.lanes]
+        density = TransitionDensity(kernels, pairs[self.lanes], self._rng)
         self.bridges = density.freeze(self._design, self.bridges if keeps else None)
         if np.isinf(self.bridges.error).any():
             raise SymgeoError(

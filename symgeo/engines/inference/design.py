@@ -157,21 +157,26 @@ def _short_for_scores(kernels: Kernels, plan: Plan, bias: float) -> list[Plan]:
     long gaps, where the likelihood is nearly flat, that moved a rate by 0.3 standard errors.
     """
     fine = plan.fine
-    if not 1 < fine.steps < MAX_STEPS:
+    if fine.steps == 1:
         return [plan]
-    sizes, h, k = kernels("curvature_sizes"), fine.t / fine.steps, kernels.components
-    error = np.zeros(len(fine))
+    sizes, k, rate = kernels("curvature_sizes"), kernels.components, np.zeros(len(fine))
     if k > kernels.dim:
         bending = sum(sizes(x=x, w=np.arange(1, k + 1)).extrinsic for x in (fine.x, fine.y)) / 2
-        error += (bending * kernels.diffusivity * h) ** 3
-    # Beside a boundary the strain may be infinite, and the grid is graded for that.
-    if kernels.has_drift and not is_graded(kernels):
+        rate = bending * kernels.diffusivity / (bias / 2) ** (1 / 3)
+    if kernels.has_drift:
         ends = (fine.x, fine.start), (fine.y, fine.start + fine.t)
         strains = [[sizes(x=x, w=w, time=time).strain for w in np.eye(k)] for x, time in ends]
-        error += (np.fmax.reduce(strains, axis=1).min(axis=0) * h) ** 4
-    long = np.bincount(local_pairs(fine)[1], error > bias / 2) > 0
-    finer = _short_for_scores(kernels, plan.take(long).halved(kernels), bias) if long.any() else []
-    return finer if long.all() else [plan.take(~long), *finer]
+        strain = np.nan_to_num(np.fmax.reduce(strains, axis=1).min(axis=0))
+        if is_graded(kernels):
+            # The grid's ends see to an infinite strain, and its middle steps are longer.
+            strain = np.minimum(strain, np.median(strain)) * np.pi / 2
+        rate = np.fmax(rate, strain / (bias / 2) ** (1 / 4))
+    needed, plans = np.zeros(len(plan.pairs)), []
+    np.fmax.at(needed, local_pairs(fine)[1], np.minimum(rate * fine.t, MAX_STEPS))
+    while (long := needed > plan.fine.steps).any():
+        plans += [] if long.all() else [plan.take(~long)]
+        plan, needed = plan.take(long).halved(kernels), needed[long]
+    return [*plans, plan]
 
 
 def _untuned_arcs(kernels: Kernels, design: Design, pairs: Pairs) -> Plan:

@@ -101,7 +101,7 @@ def _trials(
 ) -> Iterator[tuple[_Grid, _Grid, Array]]:
     """Ever finer grids, and wider ones if their rim matters, with each pair's error.
 
-    That is the change with the next grid, plus the change without the outermost nodes.
+    That is the change with the next grid, plus that from killing paths at the rim.
     """
     for room in _ROOMS:
         window, grids = Window(kernels, pairs, room), deque[_Grid](maxlen=3)
@@ -145,11 +145,8 @@ def plane_batch(
         total = visits * (coarse.to_visit + fine.to_visit) + saved[~served[some]].sum()
         total += overhead * (not served.all())
         if total < least and _is_covered(kernels, fine.integral):
-            least, solver = (
-                total,
-                _Extrapolated(coarse.integral, fine.integral, served).log_densities,
-            )
-            best = ParameterBatch(kernels, lanes[served], errors[served], solver)
+            solver = _Extrapolated(coarse.integral, fine.integral, served).log_densities
+            least, best = total, ParameterBatch(kernels, lanes[served], errors[served], solver)
     return best
 
 

@@ -141,21 +141,23 @@ class PathIntegral:
     def log_densities(self, kernels: Kernels, trimmed: bool = False) -> Array:
         """At these parameter values, or NaN if they are too far from the first for this grid.
 
-        If `trimmed`, the outermost nodes are left out.
+        Paths are turned back at the rim. If `trimmed` they are killed there instead, and whatever
+        lies beyond it can do no more than that.
         """
         nodes, pairs, size = self.nodes.points, self._pairs, len(self.nodes.cells)
         volumes = self.nodes.volumes(kernels) * np.exp(-kernels("gauge")(x=nodes).volume_ratio)
-        volumes[self.nodes.is_outermost & trimmed] = 0
+        alive = ~(self.nodes.is_outermost & trimmed)
         blocks = split(size, most := _AT_ONCE // size)
         matrix = np.vstack([self._steps(kernels, "inner", nodes, b) for b in blocks]) * volumes
         sums = matrix.sum(axis=1) + 1e-100
-        powers = [matrix / sums[:, None]]
+        powers = [matrix * np.outer(alive / sums, alive)]
         while 2 ** len(powers) <= self._inner.max():
             powers.append(powers[-1] @ powers[-1])
         values, totals = np.empty(self._weights.shape), np.empty(len(pairs))
         for block in split(len(pairs), most):
             masses = self._steps(kernels, "start", pairs.x, block) * volumes
-            ends, totals[block] = self._steps(kernels, "end", pairs.y, block) / sums, masses.sum(1)
+            ends = self._steps(kernels, "end", pairs.y, block) * (alive / sums)
+            totals[block] = masses.sum(axis=1)
             for bit, power in enumerate(powers):
                 lanes = (self._inner[block] >> bit) % 2 == 1
                 masses[lanes] = masses[lanes] @ power
