@@ -174,6 +174,10 @@ def by_bridges(
                 f"the likelihood is not finite near {dict(zip(free.symbols, values, strict=True))}"
                 ". Give bounds that keep the parameters where the model is defined."
             )
+        # The last step goes unchecked, and where the likelihood is level it can go anywhere.
+        is_exact = optimum.converged and not likelihood.bridges.is_random
+        if is_exact and not objective.value(optimum.theta) > optimum.value - 0.1:
+            return Maximum(optimum._replace(theta=start, value=before, converged=False), 0.0, True)
         if any(separation(optimum, other) < 1 for other in known):
             raise SymgeoError("this maximum has been found before.")
         move = optimum.theta - start
