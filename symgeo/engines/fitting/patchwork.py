@@ -20,9 +20,6 @@ from symgeo.errors import SymgeoError
 _MOST_PATCHES = 12  # each costs about a fit
 _HOPELESS = 10.0  # a fall in the log-likelihood, past which no patch is worth making
 _LEVEL_ERROR = 0.1
-# Guides adapt to a move that the data show, but not to one that only paths show this much better.
-_UNSEEN = 4.0
-_SHORT = 0.25  # the local error of gaps of half a relaxation time, over which they adapt to any
 
 
 def covariance_root(pilot: Array) -> Array:
@@ -53,12 +50,9 @@ class _Patch:
         return self._terms.total(params, np.ones((1, 1)), _LEVEL_ERROR, 0.15).value[0] - self.peak
 
     def serves(self, theta: Array) -> bool:
-        terms, is_near = self._terms, not self.reach.is_beyond(theta)
-        if is_near or terms.bridges.has_solver:
-            return is_near
-        seen = 2 * abs(self.peak - self(theta)) / terms.size
-        is_short = terms.local_error(self._free.params(theta)) < _SHORT
-        return is_short or self.reach.squared_distance(theta) < _UNSEEN * seen
+        """Bridges alone are not built again: the seams of their noise would defeat the emulator."""
+        bridges = self._terms.bridges
+        return (bridges.is_random and not bridges.has_solver) or not self.reach.is_beyond(theta)
 
     def __call__(self, theta: Array) -> float:
         return self._frozen.value(theta) + float(self._tilt @ (theta - self.near.theta))

@@ -153,11 +153,11 @@ class Transitions:
         self._subsample = probes = self.bridges.pairs.thinned(FIRST_SAMPLE)
         # Over gaps that one step cannot follow, its error no longer grows with the parameters.
         for fraction in 0.5 ** np.arange(1, 12):
-            if self.local_error(kernels.params, 0.75) < MOST_LOCAL_ERROR:
+            if self._local_error(kernels.params, 0.75) < MOST_LOCAL_ERROR:
                 break
             self._subsample = Pairs(probes.x, probes.x, probes.t * fraction, probes.start)
         # At a kink each local error jumps, so the median is held to a higher quantile than its own.
-        self.most_local_error = 3 * self.local_error(kernels.params, 0.75) + 1
+        self.most_local_error = 3 * self._local_error(kernels.params, 0.75) + 1
 
     def _bridge(self, size: float) -> None:
         """Grow the sample to this size. Guides are kept, but one grid or basis serves all pairs."""
@@ -183,7 +183,7 @@ class Transitions:
         self._laplace = Laplace(kernels, self._rest) if self._steering else None
         self.freeze(1)
 
-    def local_error(self, params: Array, level: float = 0.5) -> float:
+    def _local_error(self, params: Array, level: float = 0.5) -> float:
         """A quantile of one step's local error over the bridged pairs."""
         if self._laplace:
             return 0.0
@@ -208,7 +208,7 @@ class Transitions:
         return split_densities(self._kernels.perturbed(params), self._rest)[0]
 
     def terms(self, params: Array) -> Array:
-        if self.bridges.is_random and self.local_error(params) > self.most_local_error:
+        if self.bridges.is_random and self._local_error(params) > self.most_local_error:
             # The steps are too long for these values, and could give any density.
             return np.full(len(self.weights), np.nan)
         bridged = self.bridges.at(Variants(params=params[:, None, None]), self._draws)[0]
