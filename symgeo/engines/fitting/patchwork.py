@@ -49,10 +49,9 @@ class _Patch:
         params = self._free.params(self.near.theta)[None]
         return self._terms.total(params, np.ones((1, 1)), _LEVEL_ERROR, 0.15).value[0] - self.peak
 
-    def serves(self, theta: Array) -> bool:
-        """Bridges alone are not built again: the seams of their noise would defeat the emulator."""
-        bridges = self._terms.bridges
-        return (bridges.is_random and not bridges.has_solver) or not self.reach.is_beyond(theta)
+    @property
+    def is_all_bridges(self) -> bool:
+        return self._terms.bridges.is_random and not self._terms.bridges.has_solver
 
     def __call__(self, theta: Array) -> float:
         return self._frozen.value(theta) + float(self._tilt @ (theta - self.near.theta))
@@ -94,22 +93,23 @@ class Patchwork:
 
     def _value(self, theta: Array) -> float:
         first = self._patches[0]
+        if first.is_all_bridges:
+            return first(theta)  # the seams between patches of noise would defeat an emulator
         patch = min(self._patches, key=lambda each: each.reach.squared_distance(theta))
         value = patch(theta) + (0 if patch is first else patch.offset - first.offset)
-        if patch.serves(theta):
+        if not patch.reach.is_beyond(theta):
             return value
-        kernels = self._prior.free.at(theta)
-        if value < self._least or sum(rough_log_likelihood(kernels, self._pairs)) < self._least:
+        # Out of reach a value can be anything, so it may rule a point out and never in.
+        if value < self._least or not self._left:
             return -np.inf
-        if not self._left:
-            return value
+        if sum(rough_log_likelihood(self._prior.free.at(theta), self._pairs)) < self._least:
+            return -np.inf
         self._left -= 1
-        # Where the model has no likelihood, the nearest patch's word stands.
         with contextlib.suppress(SymgeoError):
             near = self._optimum._replace(theta=theta)
             self._patches.append(_Patch(self._prior.free, self._pairs, near, self._rng))
             return self._value(theta)
-        return value
+        return -np.inf
 
     def __call__(self, u: Array) -> Array:
         theta, values = self._prior.constrained(u), np.empty(u.shape[1])

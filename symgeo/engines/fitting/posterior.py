@@ -270,7 +270,8 @@ def _interpolant(
     centre, whitening = pilot.mean(axis=1, keepdims=True), np.linalg.inv(covariance_root(pilot))
     knots = (whitening @ (features(u) - centre)).T
     spline = scipy.interpolate.RBFInterpolator(knots, values, kernel="quintic", smoothing=0.05)
-    farthest = (1.5 if base is _zero else 1) * np.linalg.norm(knots, axis=1).max()
+    # Along a level ridge nothing holds a spline down beyond its knots.
+    farthest = (1.5 if base is _zero and not has_ridge else 1) * np.linalg.norm(knots, axis=1).max()
 
     def evaluate(u: Array) -> Array:
         standardised = (whitening @ (features(u) - centre)).T
